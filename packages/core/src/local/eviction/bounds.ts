@@ -1,0 +1,24 @@
+import type { KeyId } from '../../keys/key.js'
+
+export interface Weighted {
+  readonly weight: number
+}
+
+/** What every eviction policy works within. */
+export interface Bounds<E> {
+  readonly maxSize: number
+  readonly maxWeight: number
+  readonly onEvict: (entry: E, id: KeyId) => void
+}
+
+/** A bounded table of entries. */
+export interface Store<E> {
+  readonly size: number
+  /** Counts as a use. */
+  get(id: KeyId): E | undefined
+  peek(id: KeyId): E | undefined
+  /** Adds an id that is not in the store, and evicts until both bounds hold. */
+  set(id: KeyId, entry: E): void
+  delete(id: KeyId): E | undefined
+  values(): Iterable<E>
+}

@@ -1,0 +1,47 @@
+import type { KeyId } from '../../keys/key.js'
+import type { Bounds, Store, Weighted } from './bounds.js'
+import { Queue } from './queue.js'
+
+/** Evicts the entry that was used longest ago. */
+export class LruStore<E extends Weighted> implements Store<E> {
+  readonly #queue = new Queue<E>()
+  readonly #items = this.#queue.items
+  readonly #bounds: Bounds<E>
+
+  constructor(bounds: Bounds<E>) {
+    this.#bounds = bounds
+  }
+
+  get size(): number {
+    return this.#items.size
+  }
+
+  get(id: KeyId): E | undefined {
+    return this.#items.get(id)
+  }
+
+  peek(id: KeyId): E | undefined {
+    return this.#items.peek(id)
+  }
+
+  set(id: KeyId, entry: E): void {
+    const { maxSize, maxWeight, onEvict } = this.#bounds
+    const queue = this.#queue
+    if (entry.weight > maxWeight) {
+      onEvict(entry, id)
+      return
+    }
+    queue.push(id, entry)
+    while (this.size > maxSize || (queue.weight > maxWeight && this.size > 1)) {
+      onEvict(queue.shift() as E, queue.lastId)
+    }
+  }
+
+  delete(id: KeyId): E | undefined {
+    return this.#queue.remove(id)
+  }
+
+  values(): Iterable<E> {
+    return this.#items.values()
+  }
+}

@@ -1,0 +1,33 @@
+import { Packr } from 'msgpackr'
+import type { ClassRegistry } from './classes.js'
+import { Flattener } from './flatten.js'
+import { Payload, type Protection } from './format.js'
+import { Reader } from './reader.js'
+import { writeTable } from './table-writer.js'
+
+/** Turns values into payloads and back. `decode` protects what it returns, and may return a `PerRead`. */
+export interface PayloadCodec {
+  encode(value: unknown): Buffer
+  decode(bytes: Buffer, start: number, end: number): unknown
+}
+
+const LARGE_BYTES = 4 * 1024 * 1024
+const packr = new Packr({ useRecords: false })
+
+/** The default codec; format.ts describes its payloads. */
+export function packedCodec(protection: Protection, classes: ClassRegistry): PayloadCodec {
+  return {
+    encode(value: unknown): Buffer {
+      const flattener = new Flattener(classes)
+      const tree = flattener.flatten(value, 0)
+      const payload = packr.pack([flattener.table.length === 0 ? null : writeTable(flattener.table), tree])
+      // msgpackr never shrinks its slab, which by now is several times the size of this payload.
+      if (payload.length > LARGE_BYTES) packr.useBuffer(Buffer.allocUnsafeSlow(8192))
+      return payload
+    },
+    decode(bytes: Buffer, start: number, end: number): unknown {
+      if (bytes[start] !== Payload.packed) throw new Error('the default codec did not write it')
+      return new Reader(bytes, start, end, protection, classes).readPayload()
+    },
+  }
+}
