@@ -11,6 +11,10 @@ export {
   startRelay,
   startRelayGroup,
 } from './relay/relay.js'
+export { type MysqlFlavour, type MysqlServer, mysqlFlavours, startMysql } from './servers/mysql.js'
+export { type PostgresServer, startPostgres } from './servers/postgres.js'
+export { type PrometheusServer, promtool, startPrometheus } from './servers/prometheus.js'
+export { type RabbitmqServer, startRabbitmq } from './servers/rabbitmq.js'
 export {
   type RedisRelease,
   type RedisServer,
@@ -18,3 +22,7 @@ export {
   redisReleases,
   startRedis,
 } from './servers/redis.js'
+export { type RedisCluster, startCluster } from './topologies/cluster.js'
+export type { Deployment, RedisTarget } from './topologies/deployment.js'
+export { type RedisSentinel, startSentinel } from './topologies/sentinel.js'
+export { startDeployment, TOPOLOGIES, type Topology } from './topologies/start.js'

@@ -13,6 +13,8 @@ export interface Daemon extends AsyncDisposable {
   /** Freezes the process: connections stay open and nothing is answered. */
   pause(): Promise<void>
   resume(): Promise<void>
+  /** Whether it has started, and is neither paused nor stopped. */
+  responsive(): boolean
   /** The end of the server's log. */
   log(): string
 }
@@ -23,6 +25,7 @@ export interface DaemonOptions {
   /** What the server prints once it accepts connections. */
   ready: RegExp
   stopSignal?: Signal
+  killSignal?: Signal
   onUp?(): Promise<void>
   onDown?(): void
 }
@@ -45,35 +48,44 @@ async function launch(installation: Installation, { argv, env, ready }: DaemonOp
 
 export async function startDaemon(installation: Installation, options: DaemonOptions): Promise<Daemon> {
   let server: Supervised
+  let responsive = false
 
   async function start(): Promise<void> {
     server = await launch(installation, options)
     await options.onUp?.()
+    responsive = true
   }
 
-  async function stop(): Promise<void> {
+  async function end(signal: Signal | undefined): Promise<void> {
+    responsive = false
     options.onDown?.()
-    await server.signal('CONT')
-    await server.signal(options.stopSignal ?? 'TERM')
     const grace = AbortSignal.timeout(STOP_GRACE_MS)
     grace.addEventListener('abort', server.destroy)
+    if (signal) {
+      await server.signal('CONT')
+      await server.signal(signal)
+    } else server.destroy()
     await server.exited
     grace.removeEventListener('abort', server.destroy)
   }
 
-  async function kill(): Promise<void> {
-    options.onDown?.()
-    server.destroy()
-    await server.exited
-  }
+  const stop = (): Promise<void> => end(options.stopSignal ?? 'TERM')
+  const kill = (): Promise<void> => end(options.killSignal)
 
   await start()
   return {
     stop,
     kill,
     restart: () => stop().then(start),
-    pause: () => server.signal('STOP'),
-    resume: () => server.signal('CONT'),
+    pause() {
+      responsive = false
+      return server.signal('STOP')
+    },
+    resume() {
+      responsive = true
+      return server.signal('CONT')
+    },
+    responsive: () => responsive && server.running(),
     log: () => server.output(),
     [Symbol.asyncDispose]: kill,
   }

@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import type { Installation } from '../programs/program.js'
 import { scratchRoot } from './scratch.js'
 
-export type Signal = 'TERM' | 'INT' | 'KILL' | 'STOP' | 'CONT'
+export type Signal = 'TERM' | 'INT' | 'QUIT' | 'STOP' | 'CONT'
 
 export interface Supervised {
   /** Resolves once the signal has been sent. */
