@@ -1,0 +1,180 @@
+import { Redial } from '../time/redial.js'
+import { type Cancel, every } from '../time/timers.js'
+import { Acknowledgements } from './acknowledgements.js'
+import { Heartbeats } from './heartbeat.js'
+import { decodeMessage, encodeMessage, type Invalidation } from './message.js'
+
+export interface Subscription {
+  close(): void
+}
+
+export interface SubscriptionListener {
+  message(text: string): void
+  lost(cause: Error): void
+}
+
+/** How the bus reaches Redis. Everything must pass through one server, which orders it. */
+export interface Transport {
+  /** Listens to the fleet's channel and this instance's own. Resolves on the reply to `SUBSCRIBE`. */
+  subscribe(listener: SubscriptionListener, signal: AbortSignal): Promise<Subscription>
+  /** Publishes on this instance's own channel, and fails unless the server is a writable primary. */
+  beat(text: string): Promise<void>
+  /** Publishes on another instance's own channel. */
+  tell(instance: string, text: string): Promise<void>
+}
+
+export interface BusOptions {
+  readonly instance: string
+  readonly transport: Transport
+  readonly clock: { now(): number }
+  /** How long a subscriber may stay silent before it is replaced. */
+  readonly patience: number
+  /** Applies another instance's message, and says whether a request for acknowledgement concerns us. */
+  receive(message: Invalidation): boolean
+  /** Messages may have been missed, so nothing learned before now can be trusted. */
+  gap(cause?: Error): void
+  /** Everything published before `sentAt` has been received. */
+  heard(sentAt: number): void
+  failed(cause: Error): void
+}
+
+const SLOWEST_BEAT = 250
+const FASTEST_BEAT = 5
+const BEATS_PER_STALENESS = 4
+
+/** One instance's subscription to the fleet's invalidations, and its proof that it misses none. */
+export class Bus {
+  readonly #options: BusOptions
+  readonly #redial: Redial<Subscription>
+  readonly #awaited = new Map<number, Acknowledgements>()
+  #current: { subscription: Subscription; beats: Heartbeats } | undefined
+  #interval = SLOWEST_BEAT
+  #stopBeating: Cancel
+  #count = 0
+
+  constructor(options: BusOptions) {
+    this.#options = options
+    this.#redial = new Redial({
+      dial: (signal) => this.#subscribe(signal),
+      connected: (subscription) => {
+        this.#current = { subscription, beats: new Heartbeats() }
+        // Whatever was published between the last subscription and this one is lost.
+        options.gap()
+        this.beat()
+      },
+      failed: options.failed,
+    })
+    this.#stopBeating = every(this.#interval, () => this.#pulse())
+  }
+
+  start(): void {
+    this.#redial.start()
+  }
+
+  /** Beats often enough to keep entries with this `maxStaleness` trusted. */
+  keepFresh(maxStaleness: number): void {
+    const interval = Math.max(FASTEST_BEAT, maxStaleness / BEATS_PER_STALENESS)
+    if (interval >= this.#interval) return
+    this.#interval = interval
+    this.#stopBeating()
+    this.#stopBeating = every(interval, () => this.#pulse())
+  }
+
+  beat(): void {
+    if (this.#current === undefined) return
+    const { beats } = this.#current
+    const { instance, transport, clock } = this.#options
+    const number = ++this.#count
+    beats.sent(number, clock.now())
+    transport.beat(encodeMessage({ kind: 'beat', from: instance, number })).then(
+      () => beats.published(number),
+      () => beats.failed(number),
+    )
+  }
+
+  /** Collects the acknowledgements of the message that `publish` sends, while it runs. */
+  async collect<T>(publish: (acknowledgements: Acknowledgements) => Promise<T>): Promise<T> {
+    const acknowledgements = new Acknowledgements(++this.#count)
+    this.#awaited.set(acknowledgements.number, acknowledgements)
+    try {
+      return await publish(acknowledgements)
+    } finally {
+      this.#awaited.delete(acknowledgements.number)
+    }
+  }
+
+  resubscribe(cause: Error): void {
+    if (this.#current === undefined) return
+    this.#unsubscribe()
+    this.#redial.retry()
+    this.#options.failed(cause)
+  }
+
+  close(): void {
+    this.#stopBeating()
+    this.#redial.stop()
+    this.#unsubscribe()
+  }
+
+  #unsubscribe(): void {
+    const current = this.#current
+    this.#current = undefined
+    current?.subscription.close()
+  }
+
+  async #subscribe(signal: AbortSignal): Promise<Subscription> {
+    let subscription: Subscription | undefined
+    const isCurrent = (): boolean =>
+      subscription !== undefined && subscription === this.#current?.subscription
+    const listener: SubscriptionListener = {
+      message: (text) => {
+        if (isCurrent()) this.#receive(text)
+      },
+      lost: (cause) => {
+        if (isCurrent()) this.resubscribe(cause)
+      },
+    }
+    subscription = await this.#options.transport.subscribe(listener, signal)
+    return subscription
+  }
+
+  #pulse(): void {
+    const patience = Math.max(2, Math.ceil(this.#options.patience / this.#interval))
+    if (this.#current?.beats.isSilent(patience)) this.resubscribe(new Error('heartbeats do not come back'))
+    else this.beat()
+  }
+
+  #receive(text: string): void {
+    const { instance, transport } = this.#options
+    this.#current?.beats.noticeTraffic()
+    const message = decodeMessage(text)
+    switch (message?.kind) {
+      case undefined:
+        this.#options.gap(new Error('a message on the invalidation channel could not be understood'))
+        return
+      case 'beat':
+        if (message.from === instance) this.#hear(message.number)
+        return
+      case 'ack':
+        this.#awaited.get(message.number)?.receive(message.from)
+        return
+      case 'keys':
+      case 'tags':
+      case 'epoch': {
+        // Our own invalidations were applied when they were confirmed; a late echo must undo nothing.
+        if (message.from === instance || !this.#options.receive(message)) return
+        if (message.kind !== 'keys' || message.ack === undefined) return
+        const ack = encodeMessage({ kind: 'ack', from: instance, number: message.ack })
+        // Without it the writer waits for our registration to end, which is as safe.
+        transport.tell(message.from, ack).catch(() => {})
+      }
+    }
+  }
+
+  #hear(number: number): void {
+    const beat = this.#current?.beats.heard(number)
+    if (beat === undefined) return
+    if (beat.gap) this.#options.gap()
+    this.#options.heard(beat.sentAt)
+  }
+}

@@ -1,0 +1,59 @@
+import { AsyncResource } from 'node:async_hooks'
+
+// Taken at load, so that connections stay alive under the fake timers of a user's test.
+const real = { setTimeout, clearTimeout, setImmediate }
+const root = new AsyncResource('tiercel')
+
+/** The longest delay that Node's timers take; a longer one would fire at once. */
+export const LONGEST_DELAY = 2 ** 31 - 1
+
+export type Cancel = () => void
+
+/** Runs `work` in no request's `AsyncLocalStorage` context, which it would otherwise see and keep alive. */
+export function outside<T>(work: () => T): T {
+  return root.runInAsyncScope(work)
+}
+
+/** Runs `work` at the end of this turn of the event loop. */
+export function soon(work: () => void): void {
+  root.runInAsyncScope(real.setImmediate, undefined, work)
+}
+
+export function after(ms: number, work: () => void, { unref = false } = {}): Cancel {
+  const timer = outside(() => real.setTimeout(work, Math.min(ms, LONGEST_DELAY)))
+  if (unref) timer.unref()
+  return () => real.clearTimeout(timer)
+}
+
+/** Repeats `work` without keeping the process alive. */
+export function every(ms: number, work: () => void): Cancel {
+  const timer = outside(() =>
+    real.setTimeout(
+      () => {
+        timer.refresh()
+        work()
+      },
+      Math.min(ms, LONGEST_DELAY),
+    ),
+  )
+  timer.unref()
+  return () => real.clearTimeout(timer)
+}
+
+/** Resolves after `ms`, or as soon as `signal` aborts. */
+export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      cancel()
+      signal?.removeEventListener('abort', wake)
+      resolve()
+    }
+    const cancel = after(signal?.aborted ? 0 : ms, wake)
+    signal?.addEventListener('abort', wake)
+  })
+}
+
+/** A delay that doubles with each attempt up to `cap`, jittered so that a fleet does not retry in step. */
+export function backoff(attempt: number, first: number, cap: number): number {
+  return Math.min(cap, first * 2 ** attempt) * (0.5 + Math.random() / 2)
+}
