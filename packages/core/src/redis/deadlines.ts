@@ -59,7 +59,10 @@ export class Deadlines {
   }
 
   #tick(): void {
-    if (this.#waiting.length === 0) return this.#rest()
+    if (this.#waiting.length === 0) {
+      this.#rest()
+      return
+    }
     const bytes = this.#bytesRead()
     const bulk = bytes - this.#bytesBefore >= BULK_BYTES
     this.#bytesBefore = bytes

@@ -10,7 +10,7 @@ import type { Target } from './target.js'
 
 export interface RouterListener {
   connected(): void
-  identityChanged(): void
+  identityChanged(hidden: boolean): void
 }
 
 const MOST_REDIRECTS = 4
@@ -55,7 +55,7 @@ export class Router {
       options: target.options,
       connect,
       retired: (breaker, served) => {
-        if (served) listener.identityChanged()
+        if (served) listener.identityChanged(false)
         problems.resolve(breaker)
       },
       mapped: () => {

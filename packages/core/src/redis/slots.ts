@@ -74,7 +74,10 @@ export class Slots {
     if (this.#refreshing || this.#closed) return
     const reachable = this.breakers.filter((node) => node.connection)
     const from = reachable[Math.floor(Math.random() * reachable.length)]
-    if (from?.connection === undefined) return this.#dialSeeds()
+    if (from?.connection === undefined) {
+      this.#dialSeeds()
+      return
+    }
     this.#refreshing = true
     this.#moved = false
     from.connection

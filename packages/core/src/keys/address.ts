@@ -1,0 +1,68 @@
+import { createHash } from 'node:crypto'
+import { check, label } from '../report/options.js'
+import { encodeKey, type KeyId } from './key.js'
+
+/** One entry of a cache: the key as the caller gave it, its tenant, and the id that both tiers know it by. */
+export interface Address {
+  readonly id: KeyId
+  readonly key: unknown
+  readonly scope: string | undefined
+}
+
+export type Scope = string | number | bigint
+
+export interface AddressingOptions {
+  readonly scope?: (() => Scope | null | undefined) | undefined
+  readonly hashKeys?: boolean | undefined
+}
+
+/** No key's own id has anything after a closing quote, so a scoped id cannot collide with one. */
+const SCOPED = /^("(?:[^"\\]|\\.)*")\//
+
+/** How one cache turns keys into ids. */
+export class Addressing {
+  readonly #where: string
+  readonly #scope: AddressingOptions['scope']
+  readonly #hashed: boolean
+
+  constructor(where: string, { scope, hashKeys = false }: AddressingOptions) {
+    this.#where = where
+    this.#scope = scope
+    this.#hashed = hashKeys
+  }
+
+  /** The tenant of this call, or `undefined` in a cache without `scope`. Throws rather than mix tenants. */
+  scope(given?: Scope): string | undefined {
+    if (given !== undefined) return scopeText(this.#where, given)
+    return this.#scope === undefined ? undefined : scopeText(this.#where, this.#scope())
+  }
+
+  id(key: unknown, scope: string | undefined): KeyId {
+    const id = this.#hashed ? hash(encodeKey(key)) : encodeKey(key)
+    return scope === undefined ? id : `${JSON.stringify(scope)}/${id}`
+  }
+
+  of(key: unknown, given?: Scope): Address {
+    const scope = this.scope(given)
+    return { id: this.id(key, scope), key, scope }
+  }
+}
+
+export function scopeText(where: string, scope: unknown): string {
+  if (scope === undefined || scope === null || scope === '') {
+    throw new TypeError(`${where}: the scope is empty; make this call where the tenant is known`)
+  }
+  const isNumber = typeof scope === 'bigint' || Number.isFinite(scope)
+  return check(where, 'scope', label, isNumber ? String(scope) : scope)
+}
+
+/** Takes an id apart into its tenant and the id of the key alone. */
+export function splitId(id: KeyId): { scope: string | undefined; bare: KeyId } {
+  const match = typeof id === 'string' ? SCOPED.exec(id) : null
+  if (match === null) return { scope: undefined, bare: id }
+  return { scope: JSON.parse(match[1] as string), bare: match.input.slice(match[0].length) }
+}
+
+function hash(id: KeyId): string {
+  return `#${createHash('sha256').update(String(id)).digest('base64url')}`
+}

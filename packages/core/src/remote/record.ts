@@ -1,0 +1,175 @@
+import { NO_TAGS } from '../keys/tags.js'
+import { TOKEN_BYTES } from './token.js'
+
+/*
+ * A record is one Redis string, so that its guard and its entries are evicted together:
+ *
+ *   format (1) | length of the guard (4) | guard | an entry for each schemaVersion in use
+ *
+ * Only scripts read the guard (see scripts/guard.ts). Of an entry, they read up to `version`.
+ * Numbers are big-endian, and times are the milliseconds of the server that holds the record.
+ */
+export const FORMAT = 0xe1
+const HEAD = 5
+
+const ID = 4
+const VARIANT = ID + TOKEN_BYTES
+const KEEP_UNTIL = VARIANT + 4
+const VERSION = KEEP_UNTIL + 8
+const SERVER = VERSION + 8
+const EPOCH = SERVER + 4
+const TICK = EPOCH + 8
+const WRITTEN_AT = TICK + 8
+const EXPIRES_AT = WRITTEN_AT + 8
+const NOTES_LENGTH = EXPIRES_AT + 8
+const NOTES = NOTES_LENGTH + 4
+
+/** Where things stood before a load began. */
+export interface Stamp {
+  /** The identity of the primary that gave the lease; 0 if unknown. */
+  readonly server: number
+  readonly epoch: number
+  readonly tick: number
+}
+
+export interface Notes {
+  readonly tags: readonly string[]
+  /** How many of the tags, from the first, were given in the call rather than taken from the value. */
+  readonly given: number
+  /** What the id leaves out of the key; see `shapeOf`. Empty where the id is enough. */
+  readonly shape: string
+}
+
+export const NO_NOTES: Notes = { tags: NO_TAGS, given: 0, shape: '' }
+
+export interface Contents {
+  readonly notes: Notes
+  /** NaN where the cache has no versions. */
+  readonly version: number
+  readonly writtenAt: number
+  readonly expiresAt: number
+  /** Later than `expiresAt` where the entry may stand in for a failed load. */
+  readonly keepUntil: number
+  /** Empty for "no such row". */
+  readonly payload: Buffer
+}
+
+/** An entry as it was read. It points into the reply, and must not be kept. */
+export class Entry implements Stamp, Contents {
+  readonly bytes: Buffer
+  readonly start: number
+  readonly end: number
+  readonly server: number
+  readonly epoch: number
+  readonly tick: number
+  readonly writtenAt: number
+  readonly expiresAt: number
+  readonly notes: Notes
+  readonly #at: number
+
+  constructor(bytes: Buffer, at: number, end: number) {
+    const notesEnd = at + NOTES + uint32(bytes, at + NOTES_LENGTH)
+    if (notesEnd > end) throw new Error('its notes are cut off')
+    this.bytes = bytes
+    this.start = notesEnd
+    this.end = end
+    this.server = uint32(bytes, at + SERVER)
+    this.epoch = double(bytes, at + EPOCH)
+    this.tick = double(bytes, at + TICK)
+    this.writtenAt = double(bytes, at + WRITTEN_AT)
+    this.expiresAt = double(bytes, at + EXPIRES_AT)
+    this.notes = notesEnd === at + NOTES ? NO_NOTES : readNotes(bytes.toString('utf8', at + NOTES, notesEnd))
+    this.#at = at
+  }
+
+  /** The token of the lease under which it was written. */
+  get id(): string {
+    return this.bytes.toString('latin1', this.#at + ID, this.#at + VARIANT)
+  }
+
+  get keepUntil(): number {
+    return double(this.bytes, this.#at + KEEP_UNTIL)
+  }
+
+  get version(): number {
+    return double(this.bytes, this.#at + VERSION)
+  }
+
+  get payload(): Buffer {
+    return this.bytes.subarray(this.start, this.end)
+  }
+}
+
+/** The record's entry for `variant`, or its first without one. Throws for bytes that are no record of this format. */
+export function findEntry(record: Buffer, variant: number | undefined): Entry | undefined {
+  if (record.length < HEAD || record[0] !== FORMAT) throw new Error('it has another format')
+  let at = HEAD + uint32(record, 1)
+  while (at !== record.length) {
+    const end = at + NOTES > record.length ? Number.NaN : at + uint32(record, at)
+    if (!(end >= at + NOTES && end <= record.length)) throw new Error('it is cut off')
+    if (variant === undefined || uint32(record, at + VARIANT) === variant) return new Entry(record, at, end)
+    at = end
+  }
+  return undefined
+}
+
+export interface Filling {
+  readonly lease: Stamp & { readonly token: string }
+  readonly contents: Contents
+}
+
+/** The entries one after another, as the fill script takes them. */
+export function writeEntries(fillings: readonly Filling[], variant: number): Buffer {
+  const notes = fillings.map(({ contents }) => writeNotes(contents.notes))
+  let size = 0
+  for (const [index, { contents }] of fillings.entries()) {
+    size += NOTES + Buffer.byteLength(notes[index] as string) + contents.payload.length
+  }
+  const bytes = Buffer.allocUnsafe(size)
+  const view = new DataView(bytes.buffer, bytes.byteOffset, size)
+  let at = 0
+  for (const [index, { lease, contents }] of fillings.entries()) {
+    const notesLength = notes[index] === '' ? 0 : bytes.write(notes[index] as string, at + NOTES)
+    const length = NOTES + notesLength + contents.payload.length
+    view.setUint32(at, length)
+    for (let i = 0; i < TOKEN_BYTES; i++) bytes[at + ID + i] = lease.token.charCodeAt(i)
+    view.setUint32(at + VARIANT, variant)
+    view.setFloat64(at + KEEP_UNTIL, contents.keepUntil)
+    view.setFloat64(at + VERSION, contents.version)
+    view.setUint32(at + SERVER, lease.server)
+    view.setFloat64(at + EPOCH, lease.epoch)
+    view.setFloat64(at + TICK, lease.tick)
+    view.setFloat64(at + WRITTEN_AT, contents.writtenAt)
+    view.setFloat64(at + EXPIRES_AT, contents.expiresAt)
+    view.setUint32(at + NOTES_LENGTH, notesLength)
+    bytes.set(contents.payload, at + NOTES + notesLength)
+    at += length
+  }
+  return bytes
+}
+
+function writeNotes({ tags, given, shape }: Notes): string {
+  return tags.length === 0 && shape === '' ? '' : JSON.stringify([shape, given, ...tags])
+}
+
+function readNotes(json: string): Notes {
+  const [shape, given, ...tags]: unknown[] = JSON.parse(json)
+  if (typeof shape !== 'string' || typeof given !== 'number' || !tags.every((tag) => typeof tag === 'string')) {
+    throw new Error('its notes are malformed')
+  }
+  return { tags, given, shape }
+}
+
+// Buffer's own readers check their arguments each time, which shows in the cost of a Redis hit.
+const scratch = new DataView(new ArrayBuffer(8))
+
+function uint32(bytes: Buffer, at: number): number {
+  const high = ((bytes[at] as number) << 24) | ((bytes[at + 1] as number) << 16)
+  return (high | ((bytes[at + 2] as number) << 8) | (bytes[at + 3] as number)) >>> 0
+}
+
+function double(bytes: Buffer, at: number): number {
+  scratch.setUint32(0, uint32(bytes, at))
+  scratch.setUint32(4, uint32(bytes, at + 4))
+  return scratch.getFloat64(0)
+}
