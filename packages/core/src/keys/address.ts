@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto'
 import { check, label } from '../report/options.js'
-import { encodeKey, type KeyId } from './key.js'
+import { decodeKey, encodeKey, type KeyId, shapeOf } from './key.js'
 
 /** One entry of a cache: the key as the caller gave it, its tenant, and the id that both tiers know it by. */
 export interface Address {
@@ -44,6 +44,32 @@ export class Addressing {
 
   of(key: unknown, given?: Scope): Address {
     const scope = this.scope(given)
+    return { id: this.id(key, scope), key, scope }
+  }
+
+  /** The key as it was when its id was made: its caller may have changed an array or object since. */
+  intact({ id, key, scope }: Address): unknown {
+    if (typeof key !== 'object' || this.id(key, scope) === id) return key
+    if (this.#hashed) throw new TypeError(`${this.#where}: a key was changed while the cache was using it`)
+    return decodeKey(splitId(id).bare, shapeOf(key))
+  }
+
+  /** What may be shown of a key outside the process. */
+  shown(address: Address): unknown {
+    return this.#hashed ? splitId(address.id).bare : this.intact(address)
+  }
+
+  /** What must be stored beside an id to rebuild its key. */
+  shape(key: unknown): string {
+    if (this.#hashed || (typeof key === 'number' && (key | 0) === key)) return ''
+    return typeof key === 'string' && typeof encodeKey(key) === 'string' ? '' : shapeOf(key)
+  }
+
+  /** The address of a stored id; `undefined` under `hashKeys`. */
+  rebuild(id: KeyId, shape: string): Address | undefined {
+    if (this.#hashed) return undefined
+    const { scope, bare } = splitId(id)
+    const key = decodeKey(bare, shape)
     return { id: this.id(key, scope), key, scope }
   }
 }

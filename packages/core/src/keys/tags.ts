@@ -14,6 +14,10 @@ export function cacheTag(cache: string): string {
   return `c${cache}`
 }
 
+export function cacheOfTag(tag: string): string | undefined {
+  return tag.startsWith('c') ? tag.slice(1) : undefined
+}
+
 export function checkTags(where: string, tags: unknown): string[] {
   const list = typeof tags === 'string' ? [tags] : tags
   if (!Array.isArray(list)) throw new TypeError(`${where}: tags must be a list of strings; got ${show(tags)}`)

@@ -23,6 +23,7 @@ export class Batcher<T> {
   #head = 0
   #inFlight = 0
   #scheduled = false
+  #drained: (() => void) | undefined
 
   constructor(options: BatcherOptions<T>) {
     this.#options = options
@@ -37,6 +38,12 @@ export class Batcher<T> {
     }
   }
 
+  /** Resolves once everything that was added has been answered. It serves one caller, at closing. */
+  async drained(): Promise<void> {
+    this.#flush()
+    if (this.#inFlight > 0) await new Promise<void>((resolve) => (this.#drained = resolve))
+  }
+
   readonly #endTurn = (): void => {
     this.#scheduled = false
     this.#flush()
@@ -44,6 +51,7 @@ export class Batcher<T> {
 
   readonly #landed = (): void => {
     if (this.#inFlight-- === MOST_IN_FLIGHT) this.#flush()
+    if (this.#inFlight === 0) this.#drained?.()
   }
 
   readonly #flush = (): void => {

@@ -103,23 +103,28 @@ export class Router {
    * Runs `request` for each group of items that one command may name: all of them, or on a Cluster
    * those of one slot. The groups of a node leave in one write, and each fails alone.
    */
-  scatter<I extends { readonly key: string }>(
+  scatter<I>(
     items: I[],
-    request: (connection: Connection, group: I[]) => Promise<void>,
+    keyOf: (item: I) => string,
+    request: (connection: Connection, group: I[], keys: string[]) => Promise<void>,
     failed: (group: I[], error: unknown) => void,
   ): Promise<unknown> {
-    const sendGroup = (group: I[], gather: boolean): Promise<void> =>
-      this.send((group[0] as I).key, (connection) => {
+    const sendGroup = (group: I[], keys: string[], gather: boolean): Promise<void> =>
+      this.send(keys[0] as string, (connection) => {
         if (gather) connection.gather()
-        return request(connection, group)
+        return request(connection, group, keys)
       }).catch((error: unknown) => failed(group, error))
-    if (this.#slots === undefined || items.length === 1) return sendGroup(items, false)
-    const groups = new Map<number, I[]>()
+    if (this.#slots === undefined || items.length === 1) return sendGroup(items, items.map(keyOf), false)
+    const groups = new Map<number, { group: I[]; keys: string[] }>()
     for (const item of items) {
-      const slot = slotOf(item.key)
-      if (groups.get(slot)?.push(item) === undefined) groups.set(slot, [item])
+      const key = keyOf(item)
+      const slot = slotOf(key)
+      const known = groups.get(slot)
+      if (known === undefined) groups.set(slot, { group: [item], keys: [key] })
+      known?.group.push(item)
+      known?.keys.push(key)
     }
-    return Promise.all(Array.from(groups.values(), (group) => sendGroup(group, true)))
+    return Promise.all(Array.from(groups.values(), ({ group, keys }) => sendGroup(group, keys, true)))
   }
 
   close(): void {

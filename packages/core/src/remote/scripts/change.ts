@@ -18,7 +18,7 @@ export type Operation = (typeof Operation)[keyof typeof Operation]
 /** A lease is reported as the end of the hold-off that it was taken in, or 0. */
 export const Changed = { done: -1, markerLost: -2, tooOld: -3 } as const
 
-const FLOOR_MS = 60_000
+export const FLOOR_MS = 60_000
 
 /** Lua: applies ARGV (hold-off, a letter for each key, then optionally its token and version) to KEYS. */
 const APPLY = `${GUARD}

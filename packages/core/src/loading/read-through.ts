@@ -1,0 +1,160 @@
+import { backoff, pause } from '@tiercel/invalidation'
+import type { LocalEntry } from '../local/entry.js'
+import { Seen } from '../remote/scripts/claim.js'
+import { AWAY, type Sighted, type Sighting } from '../remote/tier.js'
+import { realClock } from '../time/clock.js'
+import { beginLoad, failLoad, loadFromSource, watchTags } from './from-source.js'
+import type { Load, Owner } from './load.js'
+import type { Parts } from './parts.js'
+import { offerStandby } from './standby.js'
+
+const FIRST_POLL = 4
+const SLOWEST_POLL = 50
+/** After waiting for so many leases that came to nothing, a load goes ahead without one. */
+const MOST_FRUITLESS = 2
+/** After rejecting so many entries in a row, a load claims whatever is there. */
+const MOST_REJECTED = 3
+
+/** The one path of every load: read, claim, load, fill. */
+export class ReadThrough implements Owner {
+  readonly #parts: Parts
+  readonly #due: (entry: LocalEntry, load: Load) => void
+
+  /** `due` hears of an entry that was served from Redis past its refresh point. */
+  constructor(parts: Parts, due: (entry: LocalEntry, load: Load) => void) {
+    this.#parts = parts
+    this.#due = due
+  }
+
+  start(load: Load, skipRedis: boolean): void {
+    const { tier, undelivered } = this.#parts
+    if (skipRedis || undelivered.covers(load.id)) this.sighted(load, AWAY)
+    else tier.read(load)
+  }
+
+  sighted(load: Load, sighting: Sighting): void {
+    // A plain Redis hit is answered here, without a promise of its own.
+    const isPlain = sighting.verdict === 'fresh' && sighting.entry.notes.tags.length === 0
+    if (isPlain && load.call?.minVersion === undefined) {
+      const entry = this.#decode(load, sighting)
+      if (entry !== undefined) this.#hit(load, entry)
+      else void this.#resolve(load, { ...sighting, verdict: 'invalid' })
+    } else void this.#resolve(load, sighting)
+  }
+
+  begin(load: Load): void {
+    beginLoad(this.#parts, load)
+  }
+
+  unregister(load: Load): void {
+    this.#parts.holdings.unregister(load)
+  }
+
+  doom(load: Load): void {
+    this.#parts.holdings.doom(load)
+  }
+
+  async #resolve(load: Load, first: Sighting): Promise<unknown> {
+    const parts = this.#parts
+    const { tier, holdings, mayExist, policy, counts } = parts
+    const began = realClock.now()
+    let sighting = first
+    let seen: string = Seen.nothing
+    let holder: string | undefined
+    let fruitless = 0
+    let rejected = 0
+    for (let pass = 0; ; pass++) {
+      if (sighting.entry !== undefined) {
+        seen = ++rejected < MOST_REJECTED ? sighting.entry.id : Seen.anything
+        const outcome = await this.#consider(load, sighting)
+        if (outcome === 'served') return
+        if (outcome === 'away') sighting = AWAY
+      } else if (sighting.verdict === 'junk') seen = Seen.anything
+      // Redis's word replaces ours: the invalidation of our own standby may still be on its way.
+      if (pass === 0 && (sighting.verdict === 'missing' || sighting.verdict === 'junk')) load.standby = undefined
+      if (load.mode === 'lookup') return this.#miss(load)
+      if (sighting.verdict === 'away') return loadFromSource(parts, load, false)
+      if (pass === 0 && mayExist !== undefined && sighting.verdict === 'missing' && !(await mayExist(load.id))) {
+        counts.filtered++
+        return this.#miss(load)
+      }
+
+      for (let polls = 0; ; polls++) {
+        load.startedAt = parts.clock.now()
+        const claim = await tier.claim(load.id, seen)
+        if (claim.kind === 'filled') {
+          sighting = claim.sighting
+          break
+        }
+        if (claim.kind === 'granted') holdings.grant(load, claim.lease)
+        else if (claim.kind !== 'away' && load.mode === 'refresh' && !load.hasWaiters) {
+          return holdings.finish(load, undefined)
+        }
+        if (claim.kind === 'held' && claim.holder !== holder) {
+          if (holder !== undefined) fruitless++
+          holder = claim.holder
+        }
+        const waited = realClock.now() - began
+        if (claim.kind !== 'held' || fruitless >= MOST_FRUITLESS) {
+          // A slow Redis has had its share of this read's time.
+          return loadFromSource(parts, load, waited < parts.redisTimeout / 2)
+        }
+        if (waited >= policy.loadTimeout) return failLoad(parts, load, parts.calls.timedOut([load]))
+        load.leaveWave()
+        await pause(backoff(polls, FIRST_POLL, SLOWEST_POLL))
+      }
+    }
+  }
+
+  /** Serves the entry if it will do, or else keeps it as the load's standby if it will do for that. */
+  async #consider(load: Load, sighting: Sighted): Promise<'served' | 'away' | 'rejected'> {
+    const parts = this.#parts
+    const { verdict, entry } = sighting
+    const { tags } = entry.notes
+    load.standby = undefined
+    const minVersion = load.call?.minVersion
+    if (verdict === 'invalid' || (minVersion !== undefined && !(entry.version >= minVersion))) return 'rejected'
+    if (tags.length > 0) {
+      if (parts.undelivered.coversTags(tags)) return 'away'
+      parts.holdings.watch(load, tags)
+      const holds = await parts.tier.tagsHold(entry)
+      if (holds !== true) {
+        parts.holdings.watch(load, [])
+        return holds === undefined ? 'away' : 'rejected'
+      }
+    }
+    if (verdict === 'due' && !load.hasWaiters) return 'rejected'
+    const local = this.#decode(load, sighting)
+    if (local === undefined) return 'rejected'
+    if (verdict === 'expired') {
+      offerStandby(parts, load, local)
+      watchTags(parts, load)
+      return 'rejected'
+    }
+    this.#hit(load, local)
+    if (verdict === 'due') this.#due(local, load)
+    return 'served'
+  }
+
+  #decode(load: Load, sighting: Sighted): LocalEntry | undefined {
+    const { entries, reporter, where } = this.#parts
+    try {
+      return entries.ofSighting(load, sighting)
+    } catch (error) {
+      reporter.error(`${where}: an entry in Redis cannot be used`, error)
+      return undefined
+    }
+  }
+
+  #hit(load: Load, entry: LocalEntry): void {
+    if (load.isUncounted) this.#parts.counts.redisHits++
+    load.settle(entry, 'redis')
+    this.#parts.holdings.finish(load, entry)
+  }
+
+  #miss(load: Load): void {
+    if (load.isUncounted) this.#parts.counts.misses++
+    this.#parts.holdings.finish(load, undefined)
+    load.settle(undefined, 'source')
+  }
+}

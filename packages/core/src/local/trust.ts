@@ -1,0 +1,24 @@
+/** The share of `maxStaleness` that a strong reader gives up, in case its clock runs slower than Redis's. */
+const DRIFT = 0.1
+
+/** The rule that bounds staleness: what is held in memory may be used only while the bus is known to work. */
+export class Trust {
+  /** Until when everything is trusted, on the strength of the latest heartbeat. */
+  until = Number.NEGATIVE_INFINITY
+  readonly #maxStaleness: number
+  readonly #isStrong: boolean
+
+  constructor(maxStaleness: number, isStrong: boolean) {
+    this.#maxStaleness = maxStaleness
+    this.#isStrong = isStrong
+  }
+
+  heard(sentAt: number): void {
+    this.until = sentAt + this.#maxStaleness * (this.#isStrong ? 1 - DRIFT : 1)
+  }
+
+  /** Whether what was read from Redis or the source at `startedAt` may be used. */
+  covers(startedAt: number, now: number): boolean {
+    return now < this.until || (!this.#isStrong && now - startedAt < this.#maxStaleness)
+  }
+}

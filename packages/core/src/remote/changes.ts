@@ -1,0 +1,174 @@
+import { type Acknowledgements, encodeMessage } from '@tiercel/invalidation'
+import { Batcher, type Pending } from '../redis/batcher.js'
+import type { Argument, Connection } from '../redis/connection.js'
+import { admitKeys } from './filter/shared-table.js'
+import { recordKey } from './keyspace.js'
+import { Grant } from './grant.js'
+import type { Link } from './link.js'
+import { broadcastScript, Changed, changeScript, Operation } from './scripts/change.js'
+import { isStricter, type Settings, strictest } from './settings.js'
+import type { Change, Footing, Outcome } from './tier.js'
+import type { View } from './view.js'
+
+interface Item extends Pending<Outcome> {
+  readonly change: Change
+  /** One of `Changed`, or the end of a hold-off if it left a lease. */
+  result: number
+  connection: Connection | undefined
+  failed: boolean
+}
+
+type Results = [index: number, result: number][]
+type Broadcast = [results: Results, settings: string[], age: number, readers: [string, number][]]
+
+/** Strong readers hold nothing under a marker, so its removal need not wait for them. */
+const UNDER_MARKER: readonly Operation[] = [Operation.unmark, Operation.handOver]
+
+/** One cache's writes to Redis: admit to the filter, change the record, remove its copies, and only then broadcast. */
+export class Changes {
+  settings: Settings
+  readonly #link: Link
+  readonly #view: View
+  readonly #prefix: string
+  readonly #batcher = new Batcher<Item>({
+    // A batch that waits for acknowledgements makes room for the next.
+    send: (items) => new Promise<void>((landed) => this.#send(items, landed).then(landed)),
+    weigh: ({ change }) => (typeof change.id === 'string' ? 4 * change.id.length : 0),
+  })
+
+  constructor(link: Link, view: View) {
+    this.settings = view.terms.settings
+    this.#link = link
+    this.#view = view
+    this.#prefix = link.keyspace.records(view.terms.cache)
+  }
+
+  apply(change: Change): Promise<Outcome> {
+    return new Promise((resolve, reject) => {
+      this.#batcher.add({ change, resolve, reject, result: Changed.done, connection: undefined, failed: false })
+    })
+  }
+
+  async #send(all: Item[], landed: () => void): Promise<void> {
+    const { starting, bus } = this.#link
+    let items = all
+    try {
+      if (starting.closed !== undefined) await starting.closed
+      if (this.#view.recordedAt === Number.POSITIVE_INFINITY) await this.#view.sync()
+      for (;;) {
+        const { settings } = this
+        if (settings.filter > 0 || this.#link.router.isCluster) items = await this.#prepare(items, settings)
+        if (items.length === 0) return
+        const confirmed = settings.strong > 0 && items.some(({ change }) => !UNDER_MARKER.includes(change.operation))
+        const footing = confirmed
+          ? await bus.collect((acks) => this.#broadcast(items, settings, acks, landed))
+          : await this.#broadcast(items, settings, undefined, landed)
+        // Some other instance has declared more than we knew of: do it again, their way.
+        if (isStricter(this.settings, settings)) continue
+        for (const item of items) this.#resolve(item, footing, settings)
+        return
+      }
+    } catch (error) {
+      fail(items, error)
+    }
+  }
+
+  /** Does what cannot be done in the home slot, and gives the items for which that succeeded. */
+  async #prepare(items: Item[], settings: Settings): Promise<Item[]> {
+    const { router, keyspace } = this.#link
+    const { cache } = this.#view.terms
+    const ids = items.map(({ change }) => change.id)
+    if (settings.filter > 0) await admitKeys(router, keyspace.together('filter', cache), ids)
+    if (!router.isCluster) return items
+    await router.scatter(
+      items,
+      ({ change }) => recordKey(this.#prefix, change.id),
+      async (connection, group, keys) =>
+        note(group, await connection.run(changeScript, keys, changeArguments(group, settings)), connection),
+      fail,
+    )
+    // A copy is filled from the record under a lease of its own, so the record must go first.
+    await Promise.all(
+      Array.from({ length: settings.shards }, (_, index) => {
+        const prefix = keyspace.records(cache, index + 1)
+        return router.scatter(
+          items,
+          ({ change }) => recordKey(prefix, change.id),
+          (connection, _group, keys) => connection.call('del', keys),
+          fail,
+        )
+      }),
+    )
+    return items.filter((item) => !item.failed)
+  }
+
+  async #broadcast(
+    items: Item[],
+    settings: Settings,
+    acks: Acknowledgements | undefined,
+    landed: () => void,
+  ): Promise<Footing> {
+    const { router, stamps } = this.#link
+    const { cache } = this.#view.terms
+    const ids = items.map(({ change }) => change.id)
+    const message = encodeMessage({ kind: 'keys', from: stamps.instance, cache, keys: ids, ack: acks?.number })
+    const keys = [this.#view.settingsKey]
+    if (!router.isCluster) for (const id of ids) keys.push(recordKey(this.#prefix, id))
+    const args = [message, acks ? 1 : 0, ...(router.isCluster ? [] : changeArguments(items, settings))]
+    const { gaps } = stamps
+    const reply = await stamps.home.run<Broadcast>(broadcastScript, keys, args)
+    stamps.observe(reply)
+    const [results, recorded, age, readers] = reply.rest
+    if (!router.isCluster) note(items, results, reply.connection)
+    this.settings = strictest(this.#view.terms.settings, recorded)
+    if (acks !== undefined) {
+      landed()
+      const others = new Map(readers.filter(([instance]) => instance !== stamps.instance))
+      // A young register may lack a reader whose entry in an older one has not run out.
+      await acks.wait({ readers: others, incompleteFor: settings.strong - age })
+    }
+    return { server: reply.connection.identity, epoch: reply.epoch, tick: reply.tick, gaps }
+  }
+
+  #resolve({ change, result, connection, resolve, reject }: Item, footing: Footing, settings: Settings): void {
+    const { id, token } = change
+    if (result === Changed.markerLost && settings.strong > 0) {
+      // Without its marker, strong readers may have kept what they loaded during the write.
+      this.apply({ operation: Operation.invalidate, id }).then(resolve, reject)
+    } else if (result < 0 || connection === undefined || token === undefined) {
+      resolve({ footing, tooOld: result === Changed.tooOld })
+    } else {
+      const stamp = { ...footing, server: connection.identity }
+      const lease = new Grant(id, recordKey(this.#prefix, id), token, stamp, connection)
+      if (result > 0) lease.holdOff(result)
+      this.#link.renewals.leases.add(lease)
+      resolve({ footing, lease })
+    }
+  }
+}
+
+function changeArguments(items: Item[], settings: Settings): Argument[] {
+  let operations = ''
+  let detailed = false
+  for (const { change } of items) {
+    operations += change.operation
+    detailed ||= change.token !== undefined || change.version !== undefined
+  }
+  const details = detailed ? items.flatMap(({ change }) => [change.token ?? '', change.version ?? '']) : []
+  return [settings.doubleDelete, operations, ...details]
+}
+
+function note(items: Item[], results: Results, connection: Connection): void {
+  for (const item of items) {
+    item.result = Changed.done
+    item.connection = connection
+  }
+  for (const [index, result] of results) (items[index] as Item).result = result
+}
+
+function fail(items: Item[], error: unknown): void {
+  for (const item of items) {
+    item.failed = true
+    item.reject(error)
+  }
+}

@@ -1,0 +1,55 @@
+import { type Cancel, every } from '@tiercel/invalidation'
+import { Batcher } from '../redis/batcher.js'
+import type { Router } from '../redis/router.js'
+import { ignore } from '../report/reporter.js'
+import { LEASE_MS, MARKER_MS } from './scripts/guard.js'
+import { renewScript } from './scripts/renew.js'
+
+/** A lease or a marker. */
+export interface Hold {
+  readonly key: string
+  readonly token: string
+}
+
+const RENEW_EVERY = LEASE_MS / 4
+
+/** Keeps this instance's leases and markers standing for as long as their work runs. */
+export class Renewals {
+  readonly leases = new Set<Hold>()
+  readonly markers = new Set<Hold>()
+  readonly #batcher: Batcher<Hold & { ms: number }>
+
+  readonly #stop: Cancel
+
+  constructor(router: Router) {
+    const send = (holds: (Hold & { ms: number })[]): Promise<unknown> =>
+      router.scatter(
+        holds,
+        (hold) => hold.key,
+        (connection, group, keys) =>
+          connection.run(
+            renewScript,
+            keys,
+            group.flatMap(({ token, ms }) => [token, ms]),
+          ),
+        // What is not renewed lapses, and a lapsed lease or marker is safe.
+        ignore,
+      )
+    this.#batcher = new Batcher({ send })
+    this.#stop = every(RENEW_EVERY, () => {
+      for (const { key, token } of this.leases) this.#batcher.add({ key, token, ms: LEASE_MS })
+      for (const { key, token } of this.markers) this.#batcher.add({ key, token, ms: MARKER_MS })
+    })
+  }
+
+  release(lease: Hold, ms: number): void {
+    if (this.leases.delete(lease)) this.#batcher.add({ key: lease.key, token: lease.token, ms })
+  }
+
+  /** Gives the leases back, so that nobody waits for a load that will not be filled. */
+  async close(): Promise<void> {
+    this.#stop()
+    for (const lease of this.leases) this.release(lease, 0)
+    await this.#batcher.drained()
+  }
+}

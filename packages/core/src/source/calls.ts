@@ -1,0 +1,125 @@
+import { LONGEST_DELAY } from '@tiercel/invalidation'
+import { LoadTimeoutError, OverloadError, show } from '../report/errors.js'
+import type { Counts } from '../report/stats.js'
+import { loadChannel } from '../report/tracing.js'
+import type { Clock } from '../time/clock.js'
+import type { Shield } from './shield.js'
+import type { LoadContext, Request } from './source.js'
+
+export interface CallsParts {
+  readonly namespace: string
+  readonly name: string
+  readonly where: string
+  readonly loadTimeout: number
+  readonly clock: Clock
+  readonly counts: Counts
+  readonly shield: Shield | undefined
+}
+
+type Requests = readonly [Request, ...Request[]]
+
+class Context implements LoadContext {
+  readonly scope: string | undefined
+  readonly recentlyWritten: boolean
+  readonly #requests: Requests
+  #controller: AbortController | undefined
+
+  constructor(requests: Requests) {
+    this.scope = requests[0].scope
+    this.recentlyWritten = requests.some((request) => request.recentlyWritten)
+    this.#requests = requests
+  }
+
+  /** Made on demand: a signal costs more than the rest of a load. */
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController()
+    return this.#controller.signal
+  }
+
+  readonly skipCache = (): void => {
+    for (const request of this.#requests) request.skipped = true
+  }
+
+  static abort(context: Context, reason: Error): void {
+    context.#controller ??= new AbortController()
+    context.#controller.abort(reason)
+  }
+}
+
+/** Every call of a loader passes here, to be shielded, timed out, counted and traced. */
+export class Calls {
+  readonly #parts: CallsParts
+  readonly #timers = new Set<NodeJS.Timeout>()
+
+  constructor(parts: CallsParts) {
+    this.#parts = parts
+  }
+
+  /** `enter` gives the loader its `AsyncLocalStorage` context. */
+  make(requests: Requests, enter: Pick<Request, 'enter'>, loader: (context: LoadContext) => unknown): Promise<unknown> {
+    const { shield, counts, clock, loadTimeout, where } = this.#parts
+    return new Promise((resolve, reject) => {
+      const context = new Context(requests)
+      let startedAt: number | undefined
+      const end = (): boolean => {
+        if (!this.#timers.delete(timer)) return false
+        clearTimeout(timer)
+        if (startedAt !== undefined) counts.totalLoadMs += clock.now() - startedAt
+        shield?.leave(start)
+        return true
+      }
+      const succeed = (value: unknown): void => {
+        if (end()) resolve(value)
+      }
+      const fail = (error: unknown): void => {
+        if (!end()) return
+        if (startedAt !== undefined) counts.loadFailures++
+        reject(error)
+      }
+      const start = (): void => {
+        for (const request of requests) request.begin()
+        counts.loads++
+        counts.loadedKeys += requests.length
+        startedAt = clock.now()
+        try {
+          Promise.resolve(enter.enter(() => this.#trace(requests.length, loader, context))).then(succeed, fail)
+        } catch (error) {
+          fail(error)
+        }
+      }
+      const timer = setTimeout(
+        () => {
+          const error = this.timedOut(requests)
+          fail(error)
+          Context.abort(context, error)
+        },
+        Math.min(loadTimeout, LONGEST_DELAY),
+      )
+      this.#timers.add(timer)
+      if (shield === undefined) start()
+      else if (!shield.admit(start)) {
+        this.#timers.delete(timer)
+        clearTimeout(timer)
+        counts.shed++
+        reject(new OverloadError(`${where}: the load was shed, since maxQueuedLoads others are waiting`))
+      }
+    })
+  }
+
+  timedOut([{ id }, ...others]: Requests): LoadTimeoutError {
+    const { where, loadTimeout } = this.#parts
+    const more = others.length === 0 ? '' : ` and ${others.length} more`
+    return new LoadTimeoutError(`${where}: loading key ${show(id)}${more} outlasted loadTimeout (${loadTimeout} ms)`)
+  }
+
+  /** Running loads may still finish, but no longer keep the process alive. */
+  close(): void {
+    for (const timer of this.#timers) timer.unref()
+  }
+
+  #trace(keys: number, loader: (context: LoadContext) => unknown, context: LoadContext): unknown {
+    if (!loadChannel.hasSubscribers) return loader(context)
+    const { namespace, name: cache } = this.#parts
+    return loadChannel.tracePromise(async () => loader(context), { namespace, cache, keys })
+  }
+}
