@@ -109,7 +109,8 @@ export class Entries {
     let version = Number.NaN
     if (isAbsent) life = Math.min(life, lives.expireAbsentAfter)
     else {
-      if (typeof chosen !== 'number') life = check(where, 'the result of expireAfterWrite', anyLife, chosen(row, key))
+      if (typeof chosen !== 'number')
+        life = check(where, 'the result of expireAfterWrite', anyLife, chosen(row, key))
       if (lives.version) version = check(where, 'the result of version', anyVersion, lives.version(row))
       if (lives.tags) tags = [...new Set([...tags, ...entryTags(where, lives.tags(row, key), address.scope)])]
     }
@@ -174,7 +175,8 @@ export class Entries {
       refreshFailures: 0,
       cells: NO_CELLS,
     }
-    if (expireAfterAccess !== undefined) entry.until = Math.min(entry.until, Math.floor(now + expireAfterAccess))
+    if (expireAfterAccess !== undefined)
+      entry.until = Math.min(entry.until, Math.floor(now + expireAfterAccess))
     const isPlain = expireAfterAccess === undefined && notes.tags.length === 0
     entry.plainUntil = isPlain ? Math.min(entry.until, refreshAt) : Number.NEGATIVE_INFINITY
     return entry

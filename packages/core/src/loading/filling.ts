@@ -19,7 +19,8 @@ export class Filling {
     this.#load = load
     this.#draft = draft
     this.#now = parts.clock.now()
-    this.#isWanted = draft.life > 0 && !load.skipped && !(draft.version < (load.call?.minVersion ?? Number.NaN))
+    this.#isWanted =
+      draft.life > 0 && !load.skipped && !(draft.version < (load.call?.minVersion ?? Number.NaN))
     // Without a lease nothing fences the value, so it may live only as long as staleness is allowed.
     const limit = load.lease?.holdUntil ?? load.startedAt + parts.policy.maxStaleness
     this.entry = parts.entries.ofDraft(load, draft, this.#now, load.startedAt, limit)
@@ -38,11 +39,13 @@ export class Filling {
   finish(fill: Fill | undefined): void {
     const { holdings, counts, policy } = this.#parts
     const load = this.#load
-    const wasOvertaken = fill === 'leaseGone' || fill === 'tooOld' || (fill === undefined && load.lease !== undefined)
+    const wasOvertaken =
+      fill === 'leaseGone' || fill === 'tooOld' || (fill === undefined && load.lease !== undefined)
     if (this.#isWanted && wasOvertaken) counts.rejectedFills++
     load.settle(this.entry, 'source')
     const isLeaseless = fill !== 'stored'
-    if (!this.#isWanted || wasOvertaken || (isLeaseless && policy.consistency === 'strong')) holdings.unregister(load)
+    if (!this.#isWanted || wasOvertaken || (isLeaseless && policy.consistency === 'strong'))
+      holdings.unregister(load)
     // Nobody knows whether the lease still stood.
     if (fill === 'away') this.entry.shorten(load.startedAt + policy.maxStaleness)
     holdings.finish(load, this.entry)

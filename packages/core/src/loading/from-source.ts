@@ -21,11 +21,19 @@ export function watchTags({ holdings, policy }: Parts, load: Load): void {
   const given = load.call?.tags
   const standing = load.standby?.extra?.notes.tags
   if (policy.tags === undefined && given === undefined && standing === undefined) return
-  holdings.watch(load, [...(given ?? []), ...(standing ?? []), ...(policy.tags === undefined ? [] : [ANY_TAG])])
+  holdings.watch(load, [
+    ...(given ?? []),
+    ...(standing ?? []),
+    ...(policy.tags === undefined ? [] : [ANY_TAG]),
+  ])
 }
 
 /** Loads, fills and ends the load. Unless `isPatient`, its callers do not wait for Redis to confirm the fill. */
-export async function loadFromSource(parts: Parts, load: Load, isPatient: boolean): Promise<Fill | undefined> {
+export async function loadFromSource(
+  parts: Parts,
+  load: Load,
+  isPatient: boolean,
+): Promise<Fill | undefined> {
   if (load.isUncounted) parts.counts.misses++
   else if (load.mode === 'refresh' || load.mode === 'reload') parts.counts.refreshes++
   load.isUncounted = false

@@ -110,6 +110,11 @@ export class Holdings implements Member {
     }
   }
 
+  close(): void {
+    this.dropAll('explicit')
+    this.local.close()
+  }
+
   heard(sentAt: number): void {
     this.trust.heard(sentAt)
   }

@@ -58,7 +58,14 @@ export class Load implements Probe, Request, Watcher {
   #last: Waiter | undefined = undefined
   readonly #owner: Owner
 
-  constructor(owner: Owner, id: KeyId, key: unknown, scope: string | undefined, mode: Mode, call: Call | undefined) {
+  constructor(
+    owner: Owner,
+    id: KeyId,
+    key: unknown,
+    scope: string | undefined,
+    mode: Mode,
+    call: Call | undefined,
+  ) {
     this.#owner = owner
     this.id = id
     this.key = key

@@ -28,6 +28,7 @@ export interface Undelivered {
 
 /** What one cache's reads and writes are made of. */
 export interface Parts {
+  readonly name: string
   /** How errors name the cache. */
   readonly where: string
   readonly policy: LoadingPolicy

@@ -71,10 +71,16 @@ export class ReadThrough implements Owner {
         if (outcome === 'away') sighting = AWAY
       } else if (sighting.verdict === 'junk') seen = Seen.anything
       // Redis's word replaces ours: the invalidation of our own standby may still be on its way.
-      if (pass === 0 && (sighting.verdict === 'missing' || sighting.verdict === 'junk')) load.standby = undefined
+      if (pass === 0 && (sighting.verdict === 'missing' || sighting.verdict === 'junk'))
+        load.standby = undefined
       if (load.mode === 'lookup') return this.#miss(load)
       if (sighting.verdict === 'away') return loadFromSource(parts, load, false)
-      if (pass === 0 && mayExist !== undefined && sighting.verdict === 'missing' && !(await mayExist(load.id))) {
+      if (
+        pass === 0 &&
+        mayExist !== undefined &&
+        sighting.verdict === 'missing' &&
+        !(await mayExist(load.id))
+      ) {
         counts.filtered++
         return this.#miss(load)
       }
@@ -113,7 +119,8 @@ export class ReadThrough implements Owner {
     const { tags } = entry.notes
     load.standby = undefined
     const minVersion = load.call?.minVersion
-    if (verdict === 'invalid' || (minVersion !== undefined && !(entry.version >= minVersion))) return 'rejected'
+    if (verdict === 'invalid' || (minVersion !== undefined && !(entry.version >= minVersion)))
+      return 'rejected'
     if (tags.length > 0) {
       if (parts.undelivered.coversTags(tags)) return 'away'
       parts.holdings.watch(load, tags)

@@ -35,7 +35,9 @@ export class Reader {
     this.#trust = parts.holdings.trust
     this.#clock = parts.clock
     this.#counts = parts.counts
-    this.#through = new ReadThrough(parts, (entry, load) => this.#refresh(entry, load.call, parts.clock.now()))
+    this.#through = new ReadThrough(parts, (entry, load) =>
+      this.#refresh(entry, load.call, parts.clock.now()),
+    )
     this.#hasLoader = (parts.policy.loader ?? parts.policy.batchLoader) !== undefined
   }
 
@@ -44,8 +46,10 @@ export class Reader {
     const entry = this.#local.get(id)
     if (entry === undefined) return undefined
     const now = this.#clock.now()
-    if (!(now < entry.plainUntil && now < this.#trust.until) && !this.#admit(entry, now, call)) return undefined
-    if (call?.minVersion !== undefined && !((entry.extra?.version ?? Number.NaN) >= call.minVersion)) return undefined
+    if (!(now < entry.plainUntil && now < this.#trust.until) && !this.#admit(entry, now, call))
+      return undefined
+    if (call?.minVersion !== undefined && !((entry.extra?.version ?? Number.NaN) >= call.minVersion))
+      return undefined
     this.#counts.localHits++
     entry.hits++
     return entry
@@ -58,7 +62,14 @@ export class Reader {
   }
 
   /** Has `waiter` answered by the key's running load, or by a new one. */
-  miss(id: KeyId, key: unknown, scope: string | undefined, wanted: Mode, call: Call | undefined, waiter: Waiter): void {
+  miss(
+    id: KeyId,
+    key: unknown,
+    scope: string | undefined,
+    wanted: Mode,
+    call: Call | undefined,
+    waiter: Waiter,
+  ): void {
     const parts = this.#parts
     const { holdings, policy } = parts
     this.checkOpen()
@@ -76,7 +87,8 @@ export class Reader {
     load.join(waiter)
     if (!isPrivate && (mode !== 'lookup' || running === undefined)) holdings.register(load, running)
     if (mode !== 'lookup') {
-      if ((call?.loader ?? policy.loader ?? policy.fallback) !== undefined) load.context = new AsyncResource('tiercel')
+      if ((call?.loader ?? policy.loader ?? policy.fallback) !== undefined)
+        load.context = new AsyncResource('tiercel')
       load.wave = parts.waves?.enter()
       if (policy.staleIfError !== undefined) this.#findStandby(load)
     }
@@ -87,7 +99,8 @@ export class Reader {
   open({ id, key, scope }: Address, mode: 'known' | 'reload', call: Call | undefined): Load {
     const { holdings } = this.#parts
     const load = new Load(this.#through, id, key, scope, mode, call)
-    if (!this.isBypassed && !this.#isClosed && !holdings.isBeingWritten(id)) holdings.register(load, holdings.running(id))
+    if (!this.isBypassed && !this.#isClosed && !holdings.isBeingWritten(id))
+      holdings.register(load, holdings.running(id))
     return load
   }
 
@@ -117,7 +130,8 @@ export class Reader {
     const { extra } = entry
     if (extra === undefined) return true
     const { expireAfterAccess } = this.#parts.policy
-    if (expireAfterAccess !== undefined) entry.until = Math.min(extra.latest, Math.floor(now + expireAfterAccess))
+    if (expireAfterAccess !== undefined)
+      entry.until = Math.min(extra.latest, Math.floor(now + expireAfterAccess))
     if (now >= extra.refreshAt) this.#refresh(entry, call, now)
     return true
   }
@@ -125,7 +139,9 @@ export class Reader {
   #mayJoin(load: Load, call: Call | undefined): boolean {
     if (load.mode === 'lookup' || load.mode === 'known' || load.mode === 'reload') return false
     if (call !== undefined && !isCovered(call, load.call)) return false
-    return load.startedAt === Number.POSITIVE_INFINITY || this.#trust.covers(load.startedAt, this.#clock.now())
+    return (
+      load.startedAt === Number.POSITIVE_INFINITY || this.#trust.covers(load.startedAt, this.#clock.now())
+    )
   }
 
   #findStandby(load: Load): void {

@@ -8,12 +8,16 @@ import type { Parts } from './parts.js'
 import type { Reader } from './reader.js'
 
 export interface Reserved {
-  fill(value: unknown, call: Call | undefined): Promise<boolean>
+  fill(value: unknown, call: Pick<Call, 'expireAfterWrite'>): Promise<boolean>
   release(): void
 }
 
 /** Claims a lease for a load that its caller drives, without waiting for another's. False if it got none. */
-export async function claimNow({ tier, undelivered, holdings }: Parts, load: Load, seen: string): Promise<boolean> {
+export async function claimNow(
+  { tier, undelivered, holdings }: Parts,
+  load: Load,
+  seen: string,
+): Promise<boolean> {
   if (!load.isRegistered || undelivered.covers(load.id)) return false
   const claim = await tier.claim(load.id, seen)
   if (claim.kind === 'granted') holdings.grant(load, claim.lease)
@@ -21,7 +25,12 @@ export async function claimNow({ tier, undelivered, holdings }: Parts, load: Loa
 }
 
 /** A load whose loader is the caller's own code, between this call and `fill`. */
-export async function reserve(parts: Parts, reader: Reader, address: Address, call: Call | undefined): Promise<Reserved> {
+export async function reserve(
+  parts: Parts,
+  reader: Reader,
+  address: Address,
+  call: Call | undefined,
+): Promise<Reserved> {
   const { holdings, entries, policy } = parts
   const load = reader.open(address, 'known', call)
   await claimNow(parts, load, Seen.anything)

@@ -100,7 +100,11 @@ export function awaitAnswer(
     const settle = (entry: LocalEntry | undefined, origin: Origin): void => {
       const version = entry?.extra?.version ?? Number.NaN
       if (minVersion !== undefined && version < minVersion) {
-        reject(new StaleVersionError(`${where}: the source has version ${version}, and minVersion is ${minVersion}`))
+        reject(
+          new StaleVersionError(
+            `${where}: the source has version ${version}, and minVersion is ${minVersion}`,
+          ),
+        )
       }
       signal?.removeEventListener('abort', abort)
       resolve({ entry, origin })

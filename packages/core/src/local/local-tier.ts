@@ -100,7 +100,6 @@ export class LocalTier {
   }
 
   close(): void {
-    this.clear('explicit')
     this.#sweeper.stop()
   }
 

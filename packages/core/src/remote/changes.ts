@@ -2,8 +2,8 @@ import { type Acknowledgements, encodeMessage } from '@tiercel/invalidation'
 import { Batcher, type Pending } from '../redis/batcher.js'
 import type { Argument, Connection } from '../redis/connection.js'
 import { admitKeys } from './filter/shared-table.js'
-import { recordKey } from './keyspace.js'
 import { Grant } from './grant.js'
+import { recordKey } from './keyspace.js'
 import type { Link } from './link.js'
 import { broadcastScript, Changed, changeScript, Operation } from './scripts/change.js'
 import { isStricter, type Settings, strictest } from './settings.js'
@@ -45,7 +45,14 @@ export class Changes {
 
   apply(change: Change): Promise<Outcome> {
     return new Promise((resolve, reject) => {
-      this.#batcher.add({ change, resolve, reject, result: Changed.done, connection: undefined, failed: false })
+      this.#batcher.add({
+        change,
+        resolve,
+        reject,
+        result: Changed.done,
+        connection: undefined,
+        failed: false,
+      })
     })
   }
 
@@ -59,7 +66,8 @@ export class Changes {
         const { settings } = this
         if (settings.filter > 0 || this.#link.router.isCluster) items = await this.#prepare(items, settings)
         if (items.length === 0) return
-        const confirmed = settings.strong > 0 && items.some(({ change }) => !UNDER_MARKER.includes(change.operation))
+        const confirmed =
+          settings.strong > 0 && items.some(({ change }) => !UNDER_MARKER.includes(change.operation))
         const footing = confirmed
           ? await bus.collect((acks) => this.#broadcast(items, settings, acks, landed))
           : await this.#broadcast(items, settings, undefined, landed)
@@ -111,7 +119,13 @@ export class Changes {
     const { router, stamps } = this.#link
     const { cache } = this.#view.terms
     const ids = items.map(({ change }) => change.id)
-    const message = encodeMessage({ kind: 'keys', from: stamps.instance, cache, keys: ids, ack: acks?.number })
+    const message = encodeMessage({
+      kind: 'keys',
+      from: stamps.instance,
+      cache,
+      keys: ids,
+      ack: acks?.number,
+    })
     const keys = [this.#view.settingsKey]
     if (!router.isCluster) for (const id of ids) keys.push(recordKey(this.#prefix, id))
     const args = [message, acks ? 1 : 0, ...(router.isCluster ? [] : changeArguments(items, settings))]
@@ -130,13 +144,17 @@ export class Changes {
     return { server: reply.connection.identity, epoch: reply.epoch, tick: reply.tick, gaps }
   }
 
-  #resolve({ change, result, connection, resolve, reject }: Item, footing: Footing, settings: Settings): void {
+  #resolve(
+    { change, result, connection, resolve, reject }: Item,
+    footing: Footing,
+    settings: Settings,
+  ): void {
     const { id, token } = change
     if (result === Changed.markerLost && settings.strong > 0) {
       // Without its marker, strong readers may have kept what they loaded during the write.
       this.apply({ operation: Operation.invalidate, id }).then(resolve, reject)
     } else if (result < 0 || connection === undefined || token === undefined) {
-      resolve({ footing, tooOld: result === Changed.tooOld })
+      resolve({ footing })
     } else {
       const stamp = { ...footing, server: connection.identity }
       const lease = new Grant(id, recordKey(this.#prefix, id), token, stamp, connection)

@@ -29,7 +29,11 @@ export class Home {
   }
 
   /** Runs a script that begins with HOME. */
-  run<Rest extends unknown[] = []>(script: Script, keys: string[], args: Argument[]): Promise<HomeReply<Rest>> {
+  run<Rest extends unknown[] = []>(
+    script: Script,
+    keys: string[],
+    args: Argument[],
+  ): Promise<HomeReply<Rest>> {
     const { events } = this.keyspace
     return this.router.send(events, async (connection) => {
       const attempt = (confirmed: 0 | 1): Promise<Raw<Rest>> => {
@@ -48,6 +52,8 @@ export class Home {
   }
 
   async publish(channel: string, text: string): Promise<void> {
-    await this.router.send(channel, (connection) => connection.call(this.#publish.toLowerCase(), [channel, text]))
+    await this.router.send(channel, (connection) =>
+      connection.call(this.#publish.toLowerCase(), [channel, text]),
+    )
   }
 }

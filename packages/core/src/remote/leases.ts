@@ -2,11 +2,11 @@ import type { KeyId } from '../keys/key.js'
 import { Batcher } from '../redis/batcher.js'
 import type { Connection } from '../redis/connection.js'
 import { ignore } from '../report/reporter.js'
+import { Grant } from './grant.js'
 import { recordKey } from './keyspace.js'
 import type { Link } from './link.js'
 import type { Reads } from './reads.js'
 import { type Contents, writeEntries } from './record.js'
-import { Grant } from './grant.js'
 import { Claimed, claimScript, Seen } from './scripts/claim.js'
 import { Filled, fillScript } from './scripts/fill.js'
 import type { Claim, Fill } from './tier.js'
@@ -60,7 +60,8 @@ export class Leases {
   fill(lease: Grant, contents: Contents): Promise<Fill> {
     const { tags } = contents.notes
     // A tag without a key of its own is judged by a floor, which rises as other tags are invalidated.
-    if (tags.length > 0) this.#link.stamps.ticksOf(tags, contents.keepUntil - contents.writtenAt).catch(ignore)
+    if (tags.length > 0)
+      this.#link.stamps.ticksOf(tags, contents.keepUntil - contents.writtenAt).catch(ignore)
     return new Promise((resolve) => this.#fills.add({ lease, contents, resolve }))
   }
 
@@ -80,7 +81,11 @@ export class Leases {
     await router.scatter(claims, ({ id }) => recordKey(this.#prefix, id), this.#claimGroup, away)
   }
 
-  readonly #claimGroup = async (connection: Connection, claims: Claiming[], keys: string[]): Promise<void> => {
+  readonly #claimGroup = async (
+    connection: Connection,
+    claims: Claiming[],
+    keys: string[],
+  ): Promise<void> => {
     const { router, stamps, renewals } = this.#link
     const { clock } = router.environment
     const token = newToken()
@@ -99,7 +104,10 @@ export class Leases {
       if (outcome === Claimed.marked) resolve({ kind: 'marked' })
       else if (outcome === Claimed.held) resolve({ kind: 'held', holder: String(detail) })
       else if (outcome === Claimed.filled) {
-        resolve({ kind: 'filled', sighting: this.#reads.sight(detail as Buffer, connection, sentAt, clock.now()) })
+        resolve({
+          kind: 'filled',
+          sighting: this.#reads.sight(detail as Buffer, connection, sentAt, clock.now()),
+        })
       } else {
         if (outcome === Claimed.grantedOverJunk && seen === Seen.nothing) {
           this.#reads.reportJunk(new Error('it is of another type'))

@@ -154,7 +154,11 @@ function writeNotes({ tags, given, shape }: Notes): string {
 
 function readNotes(json: string): Notes {
   const [shape, given, ...tags]: unknown[] = JSON.parse(json)
-  if (typeof shape !== 'string' || typeof given !== 'number' || !tags.every((tag) => typeof tag === 'string')) {
+  if (
+    typeof shape !== 'string' ||
+    typeof given !== 'number' ||
+    !tags.every((tag) => typeof tag === 'string')
+  ) {
     throw new Error('its notes are malformed')
   }
   return { tags, given, shape }

@@ -82,6 +82,10 @@ export class RedisFleet implements Fleet, Link {
     this.bus.start()
   }
 
+  get isReady(): boolean {
+    return this.isHeard && this.router.isUp
+  }
+
   join(member: Member, terms: Terms): RedisTier {
     // Copies on one server would spread nothing.
     const settings = this.router.isCluster ? terms.settings : { ...terms.settings, shards: 0 }

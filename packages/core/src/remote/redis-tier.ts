@@ -4,8 +4,8 @@ import { Changes } from './changes.js'
 import { Copies, type Records } from './copies.js'
 import { SharedTable } from './filter/shared-table.js'
 import type { FilterTable, Shape } from './filter/table.js'
-import { recordKey } from './keyspace.js'
 import type { Grant } from './grant.js'
+import { idOfRecord, recordKey } from './keyspace.js'
 import { Leases } from './leases.js'
 import type { Link } from './link.js'
 import { Reads } from './reads.js'
@@ -13,6 +13,8 @@ import type { Contents, Entry } from './record.js'
 import type { Settings } from './settings.js'
 import type { Change, Claim, Fill, Footing, Lease, Outcome, Probe, Tier } from './tier.js'
 import type { View } from './view.js'
+
+const SCAN_COUNT = 1000
 
 /** One cache's tier in Redis. */
 export class RedisTier implements Tier {
@@ -53,6 +55,22 @@ export class RedisTier implements Tier {
       await view.catchUp(router.environment.clock.now())
       return `${view.epoch}:${view.cleared}`
     })
+  }
+
+  async *ids(): AsyncIterableIterator<string> {
+    const { router, starting } = this.#link
+    await starting.closed
+    const pattern = `${this.#prefix.replace(/[\\*?[\]]/g, '\\$&')}*`
+    for (const primary of router.primaries) {
+      let cursor = '0'
+      do {
+        if (primary.connection === undefined) throw primary.cause
+        const args = [cursor, 'MATCH', pattern, 'COUNT', SCAN_COUNT]
+        const [next, keys] = await primary.connection.call<[string, string[]]>('scan', args)
+        cursor = next
+        for (const key of keys) yield idOfRecord(this.#prefix, key)
+      } while (cursor !== '0')
+    }
   }
 
   read(probe: Probe): void {

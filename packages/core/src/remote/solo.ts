@@ -5,7 +5,20 @@ import type { FilterTable } from './filter/table.js'
 import type { Contents } from './record.js'
 import { FLOOR_MS, Operation } from './scripts/change.js'
 import type { Settings } from './settings.js'
-import { type Change, type Claim, type Fill, type Fleet, type Footing, type Lease, type Member, MISSING, type Outcome, type Probe, type Terms, type Tier } from './tier.js'
+import {
+  type Change,
+  type Claim,
+  type Fill,
+  type Fleet,
+  type Footing,
+  type Lease,
+  type Member,
+  MISSING,
+  type Outcome,
+  type Probe,
+  type Terms,
+  type Tier,
+} from './tier.js'
 
 interface Guard {
   holdUntil: number
@@ -64,6 +77,8 @@ class SoloTier implements Tier {
     return this.#filter
   }
 
+  async *ids(): AsyncIterableIterator<string> {}
+
   read(probe: Probe): void {
     probe.answer(MISSING)
   }
@@ -108,14 +123,17 @@ class SoloTier implements Tier {
     const guard = this.#guards.get(id) ?? blank()
     if (version !== undefined) {
       const highest = guard.floorUntil > now ? guard.floor : version
-      if (operation === Operation.take && version < highest) return { footing, tooOld: true }
+      if (operation === Operation.take && version < highest) return { footing }
       guard.floor = Math.max(version, highest)
       guard.floorUntil = now + FLOOR_MS
     }
     guard.writers.delete(token)
     const alone = guard.writers.size === 0
-    const leased = operation === Operation.take ? alone : operation === Operation.handOver && guard.sole === token
-    const lease = leased ? this.#lease(id, token as string, operation === Operation.take ? guard : undefined) : undefined
+    const leased =
+      operation === Operation.take ? alone : operation === Operation.handOver && guard.sole === token
+    const lease = leased
+      ? this.#lease(id, token as string, operation === Operation.take ? guard : undefined)
+      : undefined
     guard.lease = lease?.token
     guard.sole = operation === Operation.mark && alone ? token : undefined
     if (operation === Operation.mark) guard.writers.add(token)
@@ -158,7 +176,9 @@ class SoloTier implements Tier {
   }
 
   #isSpent({ lease, writers, holdUntil, floorUntil }: Guard): boolean {
-    return lease === undefined && writers.size === 0 && Math.max(holdUntil, floorUntil) <= this.#fleet.clock.now()
+    return (
+      lease === undefined && writers.size === 0 && Math.max(holdUntil, floorUntil) <= this.#fleet.clock.now()
+    )
   }
 
   #tidy(id: KeyId, guard: Guard): void {
@@ -168,5 +188,12 @@ class SoloTier implements Tier {
 
 function blank(): Guard {
   const never = Number.NEGATIVE_INFINITY
-  return { holdUntil: never, floor: 0, floorUntil: never, writers: new Set(), sole: undefined, lease: undefined }
+  return {
+    holdUntil: never,
+    floor: 0,
+    floorUntil: never,
+    writers: new Set(),
+    sole: undefined,
+    lease: undefined,
+  }
 }

@@ -71,7 +71,10 @@ export class Stamps implements Position {
     let position: Position = this
     for (let start = 0; start < tags.length; start += TAGS_PER_COMMAND) {
       const some = tags.slice(start, start + TAGS_PER_COMMAND)
-      position = await this.home.run(invalidateTagsScript, this.#keys(some), [...some, this.tagsMessage(some)])
+      position = await this.home.run(invalidateTagsScript, this.#keys(some), [
+        ...some,
+        this.tagsMessage(some),
+      ])
       this.observe(position)
     }
     return position

@@ -68,7 +68,6 @@ export interface Outcome {
   /** Where things stood when the change was broadcast. */
   readonly footing: Footing
   readonly lease?: Lease | undefined
-  readonly tooOld?: boolean
 }
 
 /** What one cache shares with the fleet. Only `change` and `clear` reject when Redis is away. */
@@ -89,6 +88,8 @@ export interface Tier {
   isCurrent(footing: Footing): boolean
   change(change: Change): Promise<Outcome>
   clear(): Promise<void>
+  /** The ids in Redis, as text, in no order and perhaps more than once. */
+  ids(): AsyncIterableIterator<string>
   /** `change` admits its key to this table. */
   openFilter(shape: Shape): FilterTable
 }

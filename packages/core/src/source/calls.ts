@@ -56,7 +56,11 @@ export class Calls {
   }
 
   /** `enter` gives the loader its `AsyncLocalStorage` context. */
-  make(requests: Requests, enter: Pick<Request, 'enter'>, loader: (context: LoadContext) => unknown): Promise<unknown> {
+  make(
+    requests: Requests,
+    enter: Pick<Request, 'enter'>,
+    loader: (context: LoadContext) => unknown,
+  ): Promise<unknown> {
     const { shield, counts, clock, loadTimeout, where } = this.#parts
     return new Promise((resolve, reject) => {
       const context = new Context(requests)
@@ -82,7 +86,10 @@ export class Calls {
         counts.loadedKeys += requests.length
         startedAt = clock.now()
         try {
-          Promise.resolve(enter.enter(() => this.#trace(requests.length, loader, context))).then(succeed, fail)
+          Promise.resolve(enter.enter(() => this.#trace(requests.length, loader, context))).then(
+            succeed,
+            fail,
+          )
         } catch (error) {
           fail(error)
         }
@@ -109,7 +116,9 @@ export class Calls {
   timedOut([{ id }, ...others]: Requests): LoadTimeoutError {
     const { where, loadTimeout } = this.#parts
     const more = others.length === 0 ? '' : ` and ${others.length} more`
-    return new LoadTimeoutError(`${where}: loading key ${show(id)}${more} outlasted loadTimeout (${loadTimeout} ms)`)
+    return new LoadTimeoutError(
+      `${where}: loading key ${show(id)}${more} outlasted loadTimeout (${loadTimeout} ms)`,
+    )
   }
 
   /** Running loads may still finish, but no longer keep the process alive. */

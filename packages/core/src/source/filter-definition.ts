@@ -26,7 +26,10 @@ const RULES = {
     `a whole number from 1 to ${MOST_CAPACITY}`,
     (value) => Number.isInteger(value) && value >= 1 && value <= MOST_CAPACITY,
   ),
-  errorRate: numberRule(`from ${LOWEST_ERROR_RATE} to 0.5`, (rate) => rate >= LOWEST_ERROR_RATE && rate <= 0.5),
+  errorRate: numberRule(
+    `from ${LOWEST_ERROR_RATE} to 0.5`,
+    (rate) => rate >= LOWEST_ERROR_RATE && rate <= 0.5,
+  ),
   keys: callback<unknown>(),
 }
 
@@ -44,11 +47,15 @@ export function cuckooFilter<K extends Key>(options: FilterOptions<K>): FilterDe
   const size = 64 + Math.ceil(capacity / 4 / CUCKOO_LOAD)
   // Short fingerprints leave a large table too few ways to make room.
   const width = Math.max(8, Math.ceil(Math.log2(8 / errorRate)))
-  return { keys: options.keys, shape: { kind: 'cuckoo', capacity, size, width, bytes: Math.ceil((size * width) / 2) } }
+  return {
+    keys: options.keys,
+    shape: { kind: 'cuckoo', capacity, size, width, bytes: Math.ceil((size * width) / 2) },
+  }
 }
 
 function read(where: string, options: unknown): { capacity: number; errorRate: number } {
   const { capacity, errorRate = 0.01, keys } = checkOptions(where, RULES, options)
-  if (capacity === undefined || keys === undefined) throw new TypeError(`${where}: capacity and keys are required`)
+  if (capacity === undefined || keys === undefined)
+    throw new TypeError(`${where}: capacity and keys are required`)
   return { capacity, errorRate }
 }

@@ -67,7 +67,8 @@ export class KeyFilter {
     } catch (error) {
       rest = backoff(++this.#failures, FIRST_REST, LONGEST_REST)
       const { where, reporter, closing } = this.#parts
-      if (!closing.aborted) reporter.error(`${where}: the filter could not be built, and admits every key`, error)
+      if (!closing.aborted)
+        reporter.error(`${where}: the filter could not be built, and admits every key`, error)
     }
     this.#restUntil = realClock.now() + Math.max(rest, realClock.now() - began)
   }

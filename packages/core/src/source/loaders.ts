@@ -43,7 +43,9 @@ export function batchSource(parts: LoadersParts, batchLoader: AnyBatchLoader, wa
       return batchLoader([...new Map(ids.map((id, index) => [id, keys[index]])).values()], context)
     })
     if (!(rows instanceof Map)) {
-      throw new TypeError(`${where}: batchLoader must return a Map from keys to values, such as new Map(rows.map((row) => [row.id, row]))`)
+      throw new TypeError(
+        `${where}: batchLoader must return a Map from keys to values, such as new Map(rows.map((row) => [row.id, row]))`,
+      )
     }
     // A driver may give back 42n or '42' for 42, and an array key is never the same object.
     const byId = new Map(Array.from(rows, ([key, value]) => [encodeKey(key), value]))

@@ -25,6 +25,7 @@ export interface Request extends Address {
   skipped: boolean
   /** The wave that is waiting for this request. Whoever clears this must leave the wave. */
   wave: Wave | undefined
+  leaveWave(): void
   /** Called just before anything is read for it. */
   begin(): void
   /** Runs `work` in the `AsyncLocalStorage` context of the call that made the request. */

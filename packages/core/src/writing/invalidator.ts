@@ -77,7 +77,12 @@ export class Invalidator {
   }
 }
 
-export function invalidateTags(fleet: Fleet, cells: TagCells, outbox: Outbox, tags: readonly string[]): Promise<Delivery> {
+export function invalidateTags(
+  fleet: Fleet,
+  cells: TagCells,
+  outbox: Outbox,
+  tags: readonly string[],
+): Promise<Delivery> {
   const drop = (): void => {
     for (const tag of tags) cells.invalidate(tag, 'explicit')
   }
@@ -90,7 +95,12 @@ export function invalidateTags(fleet: Fleet, cells: TagCells, outbox: Outbox, ta
 }
 
 /** Sends an invalidation, or queues it, between two local drops. */
-async function between(outbox: Outbox, drop: () => void, send: () => Promise<void>, queue: () => void): Promise<Delivery> {
+async function between(
+  outbox: Outbox,
+  drop: () => void,
+  send: () => Promise<void>,
+  queue: () => void,
+): Promise<Delivery> {
   drop()
   outbox.inFlight++
   try {

@@ -17,7 +17,7 @@ const SLOWEST_RETRY = 500
 
 /** Retries an instance's undelivered invalidations until they land. It is itself the lane for tags and epochs. */
 export class Outbox {
-  /** Writes and invalidations that are under way. `close` waits for them. */
+  /** Writes and invalidations that are under way. `drain` waits for them. */
   inFlight = 0
   readonly #fleet: Pick<Fleet, 'invalidateTags' | 'newEpoch'>
   readonly #reporter: Reporter
@@ -80,7 +80,10 @@ export class Outbox {
   }
 
   overflowed(what: string, cleared: string): void {
-    this.#reporter.logger.warn({}, `more than ${MOST_QUEUED} ${what} await Redis, so ${cleared} will be cleared instead`)
+    this.#reporter.logger.warn(
+      {},
+      `more than ${MOST_QUEUED} ${what} await Redis, so ${cleared} will be cleared instead`,
+    )
   }
 
   /** Keeps delivering `lane` until it is empty. */
@@ -96,11 +99,14 @@ export class Outbox {
     this.#wake?.abort()
   }
 
-  /** Resolves to how many invalidations were still undelivered after `timeout`. */
-  async close(timeout: number): Promise<number> {
+  async drain(timeout: number): Promise<void> {
     const deadline = realClock.now() + timeout
     this.kick()
     while (this.size + this.inFlight > 0 && realClock.now() < deadline) await pause(5)
+  }
+
+  /** Stops retrying, and says how many invalidations are undelivered. */
+  close(): number {
     this.#isClosed = true
     this.kick()
     return this.size + this.inFlight

@@ -37,13 +37,15 @@ export class Writer {
     const draft = entries.draft(address, value, call)
     const version = Number.isNaN(draft.version) ? undefined : draft.version
     if (draft.version < (this.#reader.peek(id)?.extra?.version ?? Number.NaN)) return 'delivered'
-    if (draft.life <= 0 || this.#reader.isBypassed || holdings.isBeingWritten(id)) return invalidator.invalidate(id, version)
+    if (draft.life <= 0 || this.#reader.isBypassed || holdings.isBeingWritten(id))
+      return invalidator.invalidate(id, version)
     const change = { operation: Operation.take, id, token: newToken(), version }
     const startedAt = clock.now()
     return invalidator.change<Delivery | Promise<Delivery>>(
       change,
       'replaced',
-      ({ lease }) => (lease === undefined ? 'delivered' : this.#store(address, draft, lease, startedAt, change)),
+      ({ lease }) =>
+        lease === undefined ? 'delivered' : this.#store(address, draft, lease, startedAt, change),
       () => invalidator.queue(change),
     )
   }
@@ -89,12 +91,16 @@ export class Writer {
         // The marker may have been placed, though we had no reply.
         invalidator.queue(change)
         const reason = toError(cause).message
-        throw new RedisUnavailableError(`${where}: a strong write needs Redis, and was not started: ${reason}`, { cause })
+        throw new RedisUnavailableError(
+          `${where}: a strong write needs Redis, and was not started: ${reason}`,
+          { cause },
+        )
       },
     )
     return async (draft) => {
       end()
-      const isStored = draft !== undefined && footing !== undefined && draft.life > 0 && !this.#reader.isBypassed
+      const isStored =
+        draft !== undefined && footing !== undefined && draft.life > 0 && !this.#reader.isBypassed
       const version = draft === undefined || Number.isNaN(draft.version) ? undefined : draft.version
       const closing = { operation: isStored ? Operation.handOver : Operation.unmark, id, token, version }
       await invalidator.change<unknown>(
@@ -111,7 +117,13 @@ export class Writer {
     }
   }
 
-  async #store(address: Address, draft: Draft, lease: Lease, startedAt: number, instead: Change): Promise<Delivery> {
+  async #store(
+    address: Address,
+    draft: Draft,
+    lease: Lease,
+    startedAt: number,
+    instead: Change,
+  ): Promise<Delivery> {
     const parts = this.#parts
     const { holdings, tier, undelivered } = parts
     const load = this.#reader.open(address, 'known', undefined)

@@ -11,7 +11,9 @@ import type { Build, FilterTable, Lookup, Shape } from './table.js'
 const IDS_PER_COMMAND = 256
 
 function run<T>(router: Router, key: string, script: Script, args: Argument[]): Promise<T> {
-  return router.send(key, (connection) => connection.run<T>(script, [key, `${key}:next`, `${key}:removed`], args))
+  return router.send(key, (connection) =>
+    connection.run<T>(script, [key, `${key}:next`, `${key}:removed`], args),
+  )
 }
 
 async function inParts(ids: readonly KeyId[], send: (part: KeyId[]) => Promise<unknown>): Promise<void> {

@@ -1,0 +1,147 @@
+import { after, outside, pause } from '@tiercel/invalidation'
+import { type Address, splitId } from '../keys/address.js'
+import type { Parts } from '../loading/parts.js'
+import { ClosedError } from '../report/errors.js'
+import { abortSignal, checkOptions, count, finiteDuration, flag } from '../report/options.js'
+import { realClock } from '../time/clock.js'
+import type { Duration } from '../time/duration.js'
+import type { Auditor, Suspect } from './auditor.js'
+
+export interface AuditOptions {
+  /** How many keys to take from each tier; `Infinity` for all. Default: 100. */
+  readonly sample?: number | undefined
+  /** Whether to invalidate what is stale. Default: true. */
+  readonly repair?: boolean | undefined
+  /** Repeats the audit at this interval, until `signal` aborts or the instance closes. */
+  readonly every?: Duration | undefined
+  /** The most keys to ask of the source in a second. Default: 500. */
+  readonly perSecond?: number | undefined
+  readonly signal?: AbortSignal | undefined
+}
+
+/** Each counts keys, whichever tiers held them. */
+export interface AuditResult {
+  readonly checked: number
+  readonly stale: number
+  readonly repaired: number
+}
+
+interface Plan {
+  readonly sample: number
+  readonly repair: boolean
+  readonly perSecond: number
+  readonly signal?: AbortSignal | undefined
+}
+
+const RULES = {
+  sample: count(1),
+  repair: flag,
+  every: finiteDuration,
+  perSecond: count(1),
+  signal: abortSignal,
+}
+const KEYS_AT_ONCE = 10
+const BATCHED_KEYS_AT_ONCE = 100
+
+/** Chooses a cache's keys for audit, and paces their comparison. */
+export class Audits {
+  readonly #parts: Parts
+  readonly #auditor: Auditor
+  /** Each audit goes on through Redis from where the last one stopped. */
+  #scan: AsyncIterator<string> | undefined
+
+  constructor(parts: Parts, auditor: Auditor) {
+    this.#parts = parts
+    this.#auditor = auditor
+  }
+
+  async start(options: AuditOptions | undefined): Promise<AuditResult> {
+    const { where, reporter, closing } = this.#parts
+    const { every, ...given } = checkOptions(`${where}: audit`, RULES, options)
+    const plan = { sample: 100, repair: true, perSecond: 500, ...given }
+    const isOver = (): boolean => closing.aborted || plan.signal?.aborted === true
+    const again = (): void => {
+      if (isOver()) return
+      run().catch((error: unknown) => isOver() || reporter.error(`${where}: an audit failed`, error))
+    }
+    const run = (): Promise<AuditResult> =>
+      outside(() => this.#run(plan)).finally(
+        () => every !== undefined && after(every, again, { unref: true }),
+      )
+    return run()
+  }
+
+  async #run(plan: Plan): Promise<AuditResult> {
+    const auditor = this.#auditor
+    const suspects: Suspect[] = []
+    let checked = 0
+    let stale = 0
+    const look = async (address: Address | undefined): Promise<void> => {
+      const result = address && (await auditor.look(address))
+      if (result === undefined) return
+      checked++
+      if (result.held.length > 0) suspects.push(result)
+    }
+    const local = this.#sampleLocal(plan.sample)
+    await this.#pace(local, plan, look)
+    const taken = new Set(local.map(({ id }) => String(id)))
+    await this.#pace(this.#sampleRedis(plan.sample, taken), plan, async (id) =>
+      look(await auditor.addressOf(id)),
+    )
+    if (suspects.length > 0) await auditor.grace(plan.signal ?? this.#parts.closing)
+    await this.#pace(suspects, plan, async (suspect) => {
+      if (await auditor.lookAgain(suspect, plan.repair, 'audit')) stale++
+    })
+    return { checked, stale, repaired: plan.repair ? stale : 0 }
+  }
+
+  async #pace<T>(
+    items: Iterable<T> | AsyncIterable<T>,
+    plan: Plan,
+    visit: (item: T) => Promise<void>,
+  ): Promise<void> {
+    const { waves, closing } = this.#parts
+    const size = Math.min(plan.perSecond, waves === undefined ? KEYS_AT_ONCE : BATCHED_KEYS_AT_ONCE)
+    let step: T[] = []
+    const take = async (): Promise<void> => {
+      plan.signal?.throwIfAborted()
+      if (closing.aborted) throw new ClosedError()
+      const due = realClock.now() + (1000 * step.length) / plan.perSecond
+      await Promise.all(step.map(visit))
+      step = []
+      if (due > realClock.now()) await pause(due - realClock.now())
+    }
+    for await (const item of items) if (step.push(item) === size) await take()
+    await take()
+  }
+
+  #sampleLocal(sample: number): Address[] {
+    const chosen: Address[] = []
+    let seen = 0
+    for (const { id, key } of this.#parts.holdings.local.entries()) {
+      const place = seen++ < sample ? chosen.length : Math.floor(Math.random() * seen)
+      if (place < sample) chosen[place] = { id, key, scope: splitId(id).scope }
+    }
+    return chosen
+  }
+
+  async *#sampleRedis(sample: number, taken: Set<string>): AsyncIterable<string> {
+    const { tier } = this.#parts
+    let isResumed = this.#scan !== undefined
+    let scan = this.#scan ?? tier.ids()
+    this.#scan = undefined
+    for (let left = sample; left > 0; ) {
+      const { done, value } = await scan.next()
+      if (done && !isResumed) return
+      if (done) {
+        isResumed = false
+        scan = tier.ids()
+      } else if (!taken.has(value)) {
+        taken.add(value)
+        left--
+        yield value
+      }
+    }
+    this.#scan = scan
+  }
+}

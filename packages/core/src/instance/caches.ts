@@ -1,0 +1,70 @@
+import { type Assembly, assemble, type Host } from '../cache/assemble.js'
+import { checkLayer, mergeLayers, whereOf } from '../cache/check-policy.js'
+import { Facade } from '../cache/facade.js'
+import { type Scope, scopeText } from '../keys/address.js'
+import { checkTags, invalidatedTags } from '../keys/tags.js'
+import type { CacheStats } from '../report/stats.js'
+import type { CheckedOptions } from './options.js'
+
+interface Opened {
+  readonly parts: Assembly
+  readonly facade: Facade
+  /** If it was made from a definition alone. */
+  readonly definition: unknown
+}
+
+/** An instance's caches, by name. */
+export class Caches {
+  readonly #host: Host
+  readonly #options: CheckedOptions
+  readonly #opened = new Map<string, Opened>()
+  readonly #scopes = new Set<() => unknown>()
+
+  constructor(host: Host, options: CheckedOptions) {
+    this.#host = host
+    this.#options = options
+  }
+
+  get all(): Assembly[] {
+    return Array.from(this.#opened.values(), ({ parts }) => parts)
+  }
+
+  open(first: string | { name: string; policy: unknown }, extra: unknown): Facade {
+    const isDefinition = typeof first === 'object' && first !== null
+    const { name, policy } = isDefinition ? first : { name: first, policy: undefined }
+    const where = whereOf(name)
+    const definition = isDefinition && extra === undefined ? first : undefined
+    const known = this.#opened.get(name)
+    if (known !== undefined && definition !== undefined && known.definition === definition)
+      return known.facade
+    if (known !== undefined)
+      throw new TypeError(`${where} already exists on this instance; share the first one`)
+    const { defaults, overrides } = this.#options
+    const layers = [defaults, checkLayer(where, policy), checkLayer(where, extra), overrides.get(name)]
+    const parts = assemble(name, mergeLayers(where, layers), this.#host)
+    const facade = new Facade(parts)
+    this.#opened.set(name, { parts, facade, definition })
+    if (parts.policy.scope !== undefined) this.#scopes.add(parts.policy.scope)
+    return facade
+  }
+
+  stats(): Record<string, CacheStats> {
+    return Object.fromEntries(Array.from(this.#opened, ([name, { facade }]) => [name, facade.stats()]))
+  }
+
+  /** What to invalidate for a user's tags: in the given tenant, or else the present one, or else in all. */
+  resolveTags(tags: unknown, given?: Scope): string[] {
+    const where = 'invalidateTag'
+    const scopes = given === undefined ? this.#presentScopes(where) : [scopeText(where, given)]
+    return checkTags(where, tags).flatMap((tag) => invalidatedTags(tag, scopes))
+  }
+
+  #presentScopes(where: string): string[] {
+    try {
+      return [...new Set(Array.from(this.#scopes, (scope) => scopeText(where, scope())))]
+    } catch {
+      // To invalidate too much is safe.
+      return []
+    }
+  }
+}

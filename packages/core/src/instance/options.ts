@@ -1,0 +1,48 @@
+import { checkLayer, type Layer, whereOf } from '../cache/check-policy.js'
+import type { Environment } from '../redis/connection.js'
+import { resolveTarget, type Target } from '../redis/target.js'
+import { check, checkOptions, finiteDuration, label, objectWith, rule } from '../report/options.js'
+import { type Logger, stderrLogger } from '../report/reporter.js'
+import { type Clock, SystemClock } from '../time/clock.js'
+
+export interface CheckedOptions extends Environment {
+  /** `undefined` without Redis. */
+  readonly target: Target | undefined
+  readonly defaults: Layer
+  readonly overrides: ReadonlyMap<string, Layer>
+  readonly logger: Logger
+}
+
+const WHERE = 'createTiercel'
+const object = rule<object>('an object', (value) => typeof value === 'object' && value !== null)
+const RULES = {
+  redis: rule<unknown>('anything', () => true),
+  namespace: label,
+  defaults: object,
+  overrides: object,
+  redisTimeout: finiteDuration,
+  logger: objectWith<Logger>('an object with info, warn and error, as pino makes', 'info', 'warn', 'error'),
+  clock: objectWith<Clock>('an object with now()', 'now'),
+}
+
+export function checkTiercelOptions(options: object): CheckedOptions {
+  // A URL on its own would be quoted, password and all, by the usual error.
+  if (typeof options === 'string') throw new TypeError(`${WHERE}: pass the URL as { redis: url }`)
+  const { redis, defaults, overrides = {}, ...rest } = checkOptions(WHERE, RULES, options)
+  // An unset variable must not put two applications into one namespace.
+  if (options !== undefined && 'namespace' in options) check(WHERE, 'namespace', label, options.namespace)
+  return {
+    target: redis === false ? undefined : resolveTarget(redis),
+    namespace: rest.namespace ?? 'tiercel',
+    timeout: rest.redisTimeout ?? 250,
+    clock: rest.clock ?? new SystemClock(),
+    logger: rest.logger ?? stderrLogger,
+    defaults: checkLayer(`${WHERE}: defaults`, defaults),
+    overrides: new Map(
+      Object.entries(overrides).map(([name, policy]) => [
+        name,
+        checkLayer(`overrides for ${whereOf(name)}`, policy),
+      ]),
+    ),
+  }
+}

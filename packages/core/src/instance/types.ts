@@ -1,0 +1,111 @@
+import type { Redis } from 'ioredis'
+import type { Cache, ScopeOption } from '../cache/cache.js'
+import type { Changed } from '../cache/invalidate-after.js'
+import type { AnyPolicy, CacheDefinition, Policy, Protection, Served } from '../cache/policy.js'
+import type { Counter, CounterOptions } from '../counter/types.js'
+import type { Key } from '../keys/key.js'
+import type { LockContext, LockOptions } from '../lock/locks.js'
+import type { RedisInput } from '../redis/target.js'
+import type { Delivery } from '../remote/tier.js'
+import type { Events, Logger } from '../report/reporter.js'
+import type { CacheStats, WriteBehindStats } from '../report/stats.js'
+import type { Clock } from '../time/clock.js'
+import type { Duration } from '../time/duration.js'
+
+export interface TiercelOptions {
+  /**
+   * A URL, ioredis options, or an ioredis client whose settings are copied; `false` for no Redis.
+   * `undefined` throws, so that an unset variable cannot turn Redis off.
+   */
+  readonly redis: RedisInput | false | undefined
+  /** Separates keys and channels. Instances with the same one form a fleet. Default: `'tiercel'`. */
+  readonly namespace?: string
+  /** The policy that every cache starts from. */
+  readonly defaults?: Omit<AnyPolicy, 'values'> | undefined
+  /** Policies by cache name, applied last. */
+  readonly overrides?: Readonly<Record<string, AnyPolicy>> | undefined
+  /** The deadline for one Redis request. Default: `'250ms'`. */
+  readonly redisTimeout?: Duration | undefined
+  /** Gets one line for each change of state. Default: warnings go to stderr. */
+  readonly logger?: Logger | undefined
+  /** For tests. Fake timers work without it. */
+  readonly clock?: Clock | undefined
+}
+
+export interface Health {
+  readonly status: 'ok' | 'degraded'
+  /** Whether every primary is connected. `off` with `redis: false`. */
+  readonly redis: 'up' | 'down' | 'off'
+  /** Whether this instance hears invalidations. */
+  readonly bus: 'up' | 'down' | 'off'
+  readonly outbox: { readonly size: number; readonly oldestMs: number }
+  /** Why it is degraded. */
+  readonly cause?: string
+}
+
+export interface FeedStats {
+  /** Whether this instance is the one that reads the feed. */
+  readonly leading: boolean
+  /** From a change's commit to its invalidation. */
+  readonly lagMs: number
+  readonly changes: number
+  /** Messages that could not be decoded. */
+  readonly setAside: number
+}
+
+/** The totals of all caches, and each part's own figures. */
+export interface TiercelStats extends CacheStats {
+  readonly caches: Readonly<Record<string, CacheStats>>
+  readonly counters: Readonly<Record<string, WriteBehindStats>>
+  readonly feeds: Readonly<Record<string, FeedStats>>
+}
+
+/** What a change feed needs of an instance. Applications have no use for it. */
+export interface Extension {
+  readonly logger: Logger
+  /** The Redis key for `name` in this namespace. */
+  key(name: string): string
+  /** Sends a command to the primary of `key`. `args` are all of its arguments. */
+  command(name: string, key: string, args: (string | number)[]): Promise<unknown>
+  /** A connection of the caller's own to the primary of `key`. It does not reconnect. */
+  connect(key: string): Promise<Redis>
+  /** Emits `error`, and logs `summary`, which must be fixed text. */
+  report(summary: string, cause: unknown): void
+  /** Has `close()` wait for `stop` first. The result undoes that. */
+  onClose(stop: () => Promise<unknown>): () => void
+  /** Lists a feed in `stats()`. The result undoes that. */
+  registerFeed(name: string, stats: () => FeedStats): () => void
+}
+
+export interface Tiercel extends AsyncDisposable {
+  readonly namespace: string
+
+  /** Makes a cache. A name may be used once; a definition without `extra` gives the same cache each time. */
+  cache<K extends Key = Key, V = unknown, P extends Protection = 'frozen'>(
+    name: string,
+    policy?: Policy<K, V, P>,
+  ): Cache<K, V, Served<V, P>>
+  cache<K, V, P extends Protection>(
+    definition: CacheDefinition<K, V, P>,
+    extra?: NoInfer<Policy<K, V, P>>,
+  ): Cache<K, V, Served<V, P>>
+  counter<K extends Key = Key>(name: string, options: CounterOptions<K>): Counter<K>
+
+  /** Invalidates the entries with these tags in every cache. Outside a tenant's request, it does so for all tenants. */
+  invalidateTag(tags: string | readonly string[], options?: ScopeOption): Promise<Delivery>
+  /** Runs a transaction, and invalidates what it changed once it has settled. */
+  invalidateAfter<T>(work: (changed: Changed) => T | PromiseLike<T>): Promise<T>
+  /** Runs `work` while no other instance holds the lock of this name. Rejects if Redis is away. It is not re-entrant. */
+  lock<T>(name: string, work: (context: LockContext) => T | PromiseLike<T>, options?: LockOptions): Promise<T>
+
+  /** Resolves when Redis and the bus are up, or rejects with the cause after `timeout` (10 s). Calling it is optional. */
+  ready(options?: { readonly timeout?: Duration | undefined }): Promise<void>
+  /** Waits up to `timeout` (2 s) for writes and queued invalidations, and says how many were left. */
+  close(options?: { readonly timeout?: Duration | undefined }): Promise<{ readonly undelivered: number }>
+  health(): Health
+  stats(): TiercelStats
+  /** Returns the function that removes the listener. */
+  on<E extends keyof Events>(event: E, listener: Events[E]): () => void
+  off<E extends keyof Events>(event: E, listener: Events[E]): void
+  readonly extension: Extension
+}
