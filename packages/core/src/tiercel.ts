@@ -45,6 +45,7 @@ export class Instance implements Tiercel {
   readonly #cells = new TagCells()
   readonly #counters = new Map<string, OpenCounter>()
   readonly #closing = new AbortController()
+  #isOpen = true
   #closed: Promise<{ undelivered: number }> | undefined
 
   constructor(options: CheckedOptions) {
@@ -181,6 +182,7 @@ export class Instance implements Tiercel {
     // Feeds go first, while they can still invalidate and save their position.
     const feeds = this.extension.stop()
     if (feeds !== undefined) await within(left(), feeds)
+    this.#isOpen = false
     const caches = this.#caches.all
     for (const { reader, holdings, calls } of caches) {
       reader.close()
@@ -206,7 +208,7 @@ export class Instance implements Tiercel {
   }
 
   #checkOpen(): void {
-    if (this.#closing.signal.aborted) throw new ClosedError()
+    if (!this.#isOpen) throw new ClosedError()
   }
 }
 

@@ -40,7 +40,7 @@ export class Copies {
     // The reader looks at the tags too. This look is for the copy's sake, which nobody else would replace.
     if (held !== true) {
       const idle = { id: probe.id, startedAt: 0, answer: ignore }
-      held.then((holds) => holds === false && this.#readFirst(idle, copy))
+      held.then((holds) => (holds === false ? this.#readFirst(idle, copy) : undefined))
     }
     probe.answer(sighting)
   }
