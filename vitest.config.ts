@@ -3,7 +3,11 @@ import { defineConfig } from 'vitest/config'
 export default defineConfig({
   test: {
     include: ['{packages,examples}/*/{src,test}/**/*.test.ts', '{bench,scripts}/**/*.test.ts'],
+    // Tests run the built packages as users do, through Node's own loader.
+    server: { deps: { external: [/\/packages\/\w+\/dist\//] } },
+    // Several files time heartbeats and leases against servers of their own.
+    maxWorkers: '50%',
     testTimeout: 30_000,
-    hookTimeout: 180_000,
+    hookTimeout: 300_000,
   },
 })

@@ -1,9 +1,7 @@
 import { bloomFilter, cuckooFilter } from 'tiercel'
 import { describe, expect, test } from 'vitest'
 import { eventually, useFleet } from './support/fleet.js'
-import { gate, table } from './support/source.js'
-
-const range = (length) => Array.from({ length }, (_, index) => index)
+import { gate, range, table } from './support/source.js'
 
 describe.each(['standalone', 'sentinel', 'cluster'])('on %s', (topology) => {
   const fleet = useFleet(topology)

@@ -1,12 +1,21 @@
 /** A promise with its `resolve` and `reject`. */
 export function gate() {
-  let open
-  let fail
-  const opened = new Promise((resolve, reject) => {
-    open = resolve
-    fail = reject
-  })
-  return { opened, open, fail }
+  const ends = {}
+  const opened = new Promise((open, fail) => Object.assign(ends, { open, fail }))
+  return { opened, ...ends }
+}
+
+export const range = (length) => Array.from({ length }, (_, index) => index)
+
+/** A monotonic clock that a test moves by hand. */
+export function manualClock() {
+  let now = 0
+  return { now: () => now, advance: (ms) => (now += ms) }
+}
+
+/** Blocks the event loop. */
+export function block(ms) {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms)
 }
 
 /** A table of rows, with a loader that counts its calls and can be held open after it has read. */

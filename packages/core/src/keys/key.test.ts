@@ -1,0 +1,53 @@
+import { isDeepStrictEqual } from 'node:util'
+import fc from 'fast-check'
+import { expect, test } from 'vitest'
+import { idOfRecord, recordKey } from '../remote/keyspace.js'
+import { Addressing, splitId } from './address.js'
+import { decodeKey, encodeKey, shapeOf } from './key.js'
+
+const SEEDED = { seed: 1, numRuns: 2000 }
+const text = fc.oneof(fc.string({ unit: fc.constantFrom(...'a1-"[{}]:,@/%\\', '\ud800', '😀'), maxLength: 4 }), fc.string())
+const leaf = fc.oneof(text, fc.maxSafeInteger(), fc.integer({ min: -2, max: 2 }), fc.bigInt())
+const { composite } = fc.letrec((tie) => ({
+  part: fc.oneof({ maxDepth: 3 }, leaf, fc.boolean(), fc.constant(null), fc.date({ noInvalidDate: true }), tie('composite')),
+  composite: fc.oneof(fc.array(tie('part'), { maxLength: 3 }), fc.dictionary(text, tie('part'), { maxKeys: 3, noNullPrototype: true })),
+}))
+const key = fc.oneof(leaf, composite)
+
+test('a key is rebuilt from its id and shape, so no two share both', () => {
+  const property = fc.property(key, (given) => isDeepStrictEqual(decodeKey(String(encodeKey(given)), shapeOf(given)), given))
+  expect(fc.check(property, SEEDED).counterexample).toBeNull()
+})
+
+test('an id comes back from its Redis key and its scope, and chooses no slot', () => {
+  const addressing = new Addressing('cache', {})
+  fc.assert(
+    fc.property(key, fc.option(text, { nil: undefined }), (given, scope) => {
+      const id = addressing.id(given, scope)
+      const stored = Buffer.from(recordKey('ns:cache:', id)).toString()
+      expect(stored.slice(9)).not.toMatch(/[:{}]/)
+      const { scope: found, bare } = splitId(idOfRecord('ns:cache:', stored))
+      expect([found, bare]).toEqual([scope, String(encodeKey(given))])
+    }),
+    SEEDED,
+  )
+})
+
+test.each([
+  [42, '42', 42n],
+  [2 ** 40, '1099511627776', 2n ** 40n],
+  [{ a: 1, b: [2] }, { b: ['2'], a: 1 }, { b: [2], c: undefined, a: 1n }],
+])('%s has one id however it is written', (...forms) => {
+  expect(new Set(forms.map(encodeKey)).size).toBe(1)
+})
+
+test.each([
+  [undefined, /got undefined/],
+  [Number.NaN, /must be finite/],
+  [{ where: { id: new Map() } }, /key\.where\.id is an instance of Map/],
+  [{ [Symbol('or')]: 1 }, /Symbol\(or\)/],
+  ['x'.repeat(16_001), /longer than 16000/],
+  [JSON.parse(`${'['.repeat(40)}${']'.repeat(40)}`), /nested more than 32/],
+])('bad key %# is refused with its cause', (bad, message) => {
+  expect(() => encodeKey(bad)).toThrow(message)
+})
