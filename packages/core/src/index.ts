@@ -18,6 +18,7 @@ export type {
   BatchLoader,
   CacheDefinition,
   Loader,
+  PlainPolicy,
   Policy,
   Protection,
   Served,

@@ -107,7 +107,8 @@ async function underLoad(redis, disturb) {
     }
   })()
   await disturb()
-  for (const tiercel of both) await eventually(() => expect(tiercel.health()).toMatchObject({ status: 'ok', outbox: { size: 0 } }))
+  for (const tiercel of both)
+    await eventually(() => expect(tiercel.health()).toMatchObject({ status: 'ok', outbox: { size: 0 } }))
   isOver = true
   await load
   await eventually(async () => expect(await b.getMany(range(50))).toEqual([...source.rows.values()]))
@@ -123,7 +124,9 @@ test.each(['forced', 'crash'])('a %s Sentinel failover is followed', { timeout: 
   expect(await (await sentinel.primary()).client.exists('shop:rows:last')).toBe(1)
 })
 
-test('a Cluster spreads a cache, and may fail over and be resharded under load', { timeout: 120_000 }, async () => {
+test('a Cluster spreads a cache, and may fail over and be resharded under load', {
+  timeout: 120_000,
+}, async () => {
   const cluster = await started(startCluster({ replicas: 1 }))
   await underLoad(cluster.redis, async () => {
     await cluster.moveSlot('{shop}')
@@ -131,7 +134,9 @@ test('a Cluster spreads a cache, and may fail over and be resharded under load',
     await cluster.failover(await cluster.primaryOf('{shop}'), 'graceful')
     await cluster.failover(await cluster.primaryOf('shop:rows:2'), 'crash')
   })
-  const holders = await Promise.all((await cluster.primaries()).map(({ client }) => client.keys('shop:rows:*')))
+  const holders = await Promise.all(
+    (await cluster.primaries()).map(({ client }) => client.keys('shop:rows:*')),
+  )
   expect(holders.filter((keys) => keys.length > 0).length).toBeGreaterThan(1)
 })
 

@@ -5,14 +5,20 @@ import { eventually, open, useFleet } from './support/fleet.js'
 import { block, range, table } from './support/source.js'
 
 const fleet = useFleet()
-const healthy = (tiercel) => eventually(() => expect(tiercel.health()).toMatchObject({ status: 'ok', outbox: { size: 0 } }))
+const healthy = (tiercel) =>
+  eventually(() => expect(tiercel.health()).toMatchObject({ status: 'ok', outbox: { size: 0 } }))
 
 /** A Redis that the test may break, and two instances on it that both hold 'old'. */
 async function own(options) {
   const redis = await startRedis(options)
   onTestFinished(() => redis.kill())
   const source = table({ 1: 'old' })
-  const [a, b] = await fleet.caches(2, 'rows', { loader: source.loader, maxStaleness: 200 }, { redis: redis.url, redisTimeout: 500 })
+  const [a, b] = await fleet.caches(
+    2,
+    'rows',
+    { loader: source.loader, maxStaleness: 200 },
+    { redis: redis.url, redisTimeout: 500 },
+  )
   await a.get(1)
   await b.get(1)
   return { redis, source, a, b }
@@ -21,11 +27,22 @@ async function own(options) {
 test.each([
   ['stops', (redis) => redis.kill(), (redis) => redis.restart(), /cannot be reached/],
   ['goes silent', (redis) => redis.pause(), (redis) => redis.resume(), /no answer|heartbeats/],
-  ['is demoted', async ({ client }) => client.replicaof('127.0.0.1', await reservePort()), ({ client }) => client.replicaof('NO', 'ONE'), /READONLY/],
-  ['is out of memory', ({ client }) => client.config('SET', 'maxmemory', 1), ({ client }) => client.config('SET', 'maxmemory', 0), /OOM/],
+  [
+    'is demoted',
+    async ({ client }) => client.replicaof('127.0.0.1', await reservePort()),
+    ({ client }) => client.replicaof('NO', 'ONE'),
+    /READONLY/,
+  ],
+  [
+    'is out of memory',
+    ({ client }) => client.config('SET', 'maxmemory', 1),
+    ({ client }) => client.config('SET', 'maxmemory', 0),
+    /OOM/,
+  ],
   [
     'wants a password',
-    ({ client }) => client.multi().config('SET', 'requirepass', 'hunter2').client('KILL', 'TYPE', 'normal').exec(),
+    ({ client }) =>
+      client.multi().config('SET', 'requirepass', 'hunter2').client('KILL', 'TYPE', 'normal').exec(),
     ({ client }) => client.config('SET', 'requirepass', ''),
     /NOAUTH/,
   ],
@@ -68,7 +85,12 @@ test('an instance that starts without Redis works, and uses it once it is there'
   const cache = tiercel.cache('rows', { loader: () => 'row' })
   expect([await cache.get(1), await cache.invalidate(2)]).toEqual(['row', 'queued'])
   await expect(tiercel.ready({ timeout: 50 })).rejects.toThrow(RedisUnavailableError)
-  expect(tiercel.health()).toMatchObject({ status: 'degraded', redis: 'down', bus: 'down', outbox: { size: 1 } })
+  expect(tiercel.health()).toMatchObject({
+    status: 'degraded',
+    redis: 'down',
+    bus: 'down',
+    outbox: { size: 1 },
+  })
   await redis.restart()
   await healthy(tiercel)
   await cache.get(3)
@@ -164,7 +186,9 @@ test('nor does a lagging replica that is promoted', async () => {
   const source = table({ 1: 'old' })
   const [a] = await fleet.caches(1, 'rows', { loader: source.loader }, { redis: primary.url })
   await a.get(1)
-  await eventually(async () => expect(await replica.client.strlen(`${fleet.namespace}:rows:1`)).toBeGreaterThan(60))
+  await eventually(async () =>
+    expect(await replica.client.strlen(`${fleet.namespace}:rows:1`)).toBeGreaterThan(60),
+  )
   link.cut()
   source.set(1, 'new')
   await a.invalidate(1)

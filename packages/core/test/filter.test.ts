@@ -85,7 +85,9 @@ describe.each([
 
   test('admits everything when it is far too small', async () => {
     const { cache } = await filtered(filter, { capacity: 10 })
-    await cache.filter.rebuild().catch((error) => expect(error.message).toMatch(/raise the filter's capacity/))
+    await cache.filter
+      .rebuild()
+      .catch((error) => expect(error.message).toMatch(/raise the filter's capacity/))
     expect(await cache.getMany(range(1000))).not.toContain(undefined)
   })
 

@@ -8,7 +8,24 @@ import { range } from './support/source.js'
 const fleet = useFleet()
 
 test('no two caches or keys collide, whatever their text', async () => {
-  const keys = ['a:b', 'a%3Ab', '{a}', 'a\nb', '😀', '\ud800', '\ud801', '', '["a","b:c"]', ['a:b', 'c'], ['a', 'b:c'], [['a'], 'b'], { a: null }, { a: 'null' }, [new Date(0)], [new Date(0).toISOString()]]
+  const keys = [
+    'a:b',
+    'a%3Ab',
+    '{a}',
+    'a\nb',
+    '😀',
+    '\ud800',
+    '\ud801',
+    '',
+    '["a","b:c"]',
+    ['a:b', 'c'],
+    ['a', 'b:c'],
+    [['a'], 'b'],
+    { a: null },
+    { a: 'null' },
+    [new Date(0)],
+    [new Date(0).toISOString()],
+  ]
   const names = ['user', 'users', 'u*', 'user:a', 'user#1', '{user}']
   const [a, b] = [await fleet.instance(), await fleet.instance()]
   for (const name of names) {
@@ -27,8 +44,11 @@ test('applications that differ only in database number or keyPrefix share nothin
   const client = new Redis({ host, port, keyPrefix: 'app:' })
   onTestFinished(() => client.disconnect())
   const targets = [{ host, port }, { host, port, db: 1 }, client]
-  const pairs = await Promise.all(targets.map((redis, index) => fleet.caches(2, 'rows', { loader: () => index }, { redis })))
-  for (const [index, pair] of pairs.entries()) for (const cache of pair) expect(await cache.get(1)).toBe(index)
+  const pairs = await Promise.all(
+    targets.map((redis, index) => fleet.caches(2, 'rows', { loader: () => index }, { redis })),
+  )
+  for (const [index, pair] of pairs.entries())
+    for (const cache of pair) expect(await cache.get(1)).toBe(index)
   await pairs[2][0].invalidate(1)
   await eventually(() => expect(pairs[2][1].peek(1)).toBeUndefined())
   expect([pairs[0][1].peek(1), pairs[1][1].peek(1)]).toEqual([0, 1])
@@ -41,7 +61,11 @@ test('under hashKeys no key reaches Redis, an error or hotKeys', async () => {
   onTestFinished(() => monitor.disconnect())
   const seen = []
   monitor.on('monitor', (_time, args) => seen.push(args.join(' ')))
-  const [cache] = await fleet.caches(1, 'sessions', { hashKeys: true, loader: (key) => key.length, loadTimeout: 200 })
+  const [cache] = await fleet.caches(1, 'sessions', {
+    hashKeys: true,
+    loader: (key) => key.length,
+    loadTimeout: 200,
+  })
   expect(await cache.get('secret-token')).toBe(12)
   seen.push(JSON.stringify(cache.hotKeys()))
   await cache.invalidate('secret-token')
@@ -78,9 +102,17 @@ test.each([
 
 test('a policy is its defaults, its definition, its extra and its overrides, in that order', async () => {
   const defaults = { jitter: 0, expireAfterWrite: 1000, loader: () => 'default' }
-  const tiercel = open({ redis: false, clock: { now: () => 0 }, defaults, overrides: { b: { expireAfterWrite: 4000 } } })
+  const tiercel = open({
+    redis: false,
+    clock: { now: () => 0 },
+    defaults,
+    overrides: { b: { expireAfterWrite: 4000 } },
+  })
   const shared = defineCache('a', { expireAfterWrite: 2000 })
-  const b = tiercel.cache(defineCache('b', { loader: () => 'defined' }), { loader: () => 'extra', expireAfterWrite: 3000 })
+  const b = tiercel.cache(defineCache('b', { loader: () => 'defined' }), {
+    loader: () => 'extra',
+    expireAfterWrite: 3000,
+  })
   expect(await tiercel.cache(shared).getEntry(1)).toMatchObject({ value: 'default', remainingMs: 2000 })
   expect(await b.getEntry(1)).toMatchObject({ value: 'extra', remainingMs: 4000 })
   expect(tiercel.cache(shared).peek(1)).toBe('default')
@@ -93,7 +125,10 @@ test('100 caches share two connections, and close ends them', async () => {
   const caches = range(100).map((name) => tiercel.cache(`cache ${name}`, { loader: () => name }))
   expect(await Promise.all(caches.map((cache) => cache.get(1)))).toEqual(range(100))
   expect(relay.connections()).toBe(2)
-  expect(await Promise.all([tiercel.close(), tiercel.close()])).toEqual([{ undelivered: 0 }, { undelivered: 0 }])
+  expect(await Promise.all([tiercel.close(), tiercel.close()])).toEqual([
+    { undelivered: 0 },
+    { undelivered: 0 },
+  ])
   await eventually(() => expect(relay.connections()).toBe(0))
   await expect(caches[0].get(1)).rejects.toThrow(ClosedError)
   await expect(caches[0].invalidate(1)).rejects.toThrow(ClosedError)

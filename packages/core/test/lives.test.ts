@@ -10,7 +10,12 @@ function solo(policy) {
   const clock = manualClock()
   const removed = []
   const onRemoval = (key, _value, cause) => removed.push(`${key} ${cause}`)
-  const cache = open({ redis: false, clock }).cache('rows', { jitter: 0, loader: (key) => key, onRemoval, ...policy })
+  const cache = open({ redis: false, clock }).cache('rows', {
+    jitter: 0,
+    loader: (key) => key,
+    onRemoval,
+    ...policy,
+  })
   return { cache, clock, removed }
 }
 
@@ -28,9 +33,14 @@ test.each([
   expect(ttl === -1 ? Number.POSITIVE_INFINITY : ttl).toBeGreaterThanOrEqual(ms - 1000)
 })
 
-test.each([0.4, 0, -1, Number.NaN, '60', '5 mins ago', null])('a life of %j is refused', (expireAfterWrite) => {
-  expect(() => solo({ expireAfterWrite })).toThrow(/cache "rows": expireAfterWrite must be a positive duration/)
-})
+test.each([0.4, 0, -1, Number.NaN, '60', '5 mins ago', null])(
+  'a life of %j is refused',
+  (expireAfterWrite) => {
+    expect(() => solo({ expireAfterWrite })).toThrow(
+      /cache "rows": expireAfterWrite must be a positive duration/,
+    )
+  },
+)
 
 test('a life from the value of zero or less stores nothing', async () => {
   const source = table({ 1: { ttl: 0 }, 2: { ttl: -5 }, 3: { ttl: '1m' }, 4: { ttl: 'soon' } })
@@ -69,7 +79,11 @@ test('a jump of the wall clock ends nothing', async () => {
 
 test('fake timers move lives, and do not stall Redis', async () => {
   const [shared] = await fleet.caches(1, 'rows', { loader: () => 'row' })
-  const local = open({ redis: false }).cache('rows', { expireAfterWrite: '1m', jitter: 0, loader: () => 'row' })
+  const local = open({ redis: false }).cache('rows', {
+    expireAfterWrite: '1m',
+    jitter: 0,
+    loader: () => 'row',
+  })
   await local.get(1)
   vi.useFakeTimers()
   expect(await shared.get(1)).toBe('row')
@@ -133,19 +147,25 @@ test('onRemoval names each cause', async () => {
   expect(cache.stats().evictions).toBe(1)
 
   const causes = []
-  const [a, b] = await fleet.caches(2, 'rows', { loader: () => 1, onRemoval: (_k, _v, cause) => causes.push(cause) })
+  const [a, b] = await fleet.caches(2, 'rows', {
+    loader: () => 1,
+    onRemoval: (_k, _v, cause) => causes.push(cause),
+  })
   await b.get(1)
   await a.invalidate(1)
   await eventually(() => expect(causes).toEqual(['remote']))
 })
 
-test.each(['lru', 's3fifo'])('maxWeight bounds %s, and an entry above it is served but not kept', async (eviction) => {
-  const { cache } = solo({ eviction, maxWeight: 100, weigher: (value) => value })
-  await cache.getMany([40, 41, 42])
-  expect(cache.stats().size).toBe(2)
-  expect(await cache.get(101)).toBe(101)
-  expect(cache.stats().size).toBe(2)
-})
+test.each(['lru', 's3fifo'])(
+  'maxWeight bounds %s, and an entry above it is served but not kept',
+  async (eviction) => {
+    const { cache } = solo({ eviction, maxWeight: 100, weigher: (value) => value })
+    await cache.getMany([40, 41, 42])
+    expect(cache.stats().size).toBe(2)
+    expect(await cache.get(101)).toBe(101)
+    expect(cache.stats().size).toBe(2)
+  },
+)
 
 test('an idle cache frees its entries, and Redis keeps nothing of short-lived tagged keys', async () => {
   const policy = { expireAfterWrite: 200, loader: (key) => key, tags: (key) => [`row:${key}`] }

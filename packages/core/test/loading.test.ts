@@ -57,15 +57,31 @@ describe.each([
   })
 
   test('a loader may read another key of its cache; its own ends in an error that names it', async () => {
-    const cache = await make({ loadTimeout: 300, loader: (key) => (key === 'leaf' ? 1 : cache.get(key === 'self' ? key : 'leaf')) })
+    const cache = await make({
+      loadTimeout: 300,
+      loader: (key) => (key === 'leaf' ? 1 : cache.get(key === 'self' ? key : 'leaf')),
+    })
     expect(await cache.get('root')).toBe(1)
     await expect(cache.get('self')).rejects.toThrow(/key "self" outlasted loadTimeout/)
   })
 
   test('overlapping batches load each key once, and match rows by key', async () => {
-    const batchLoader = vi.fn((keys) => new Map([['extra', 'x'], ...keys.toReversed().filter((key) => key !== 3).map((key) => [BigInt(key), `row ${key}`])]))
+    const batchLoader = vi.fn(
+      (keys) =>
+        new Map([
+          ['extra', 'x'],
+          ...keys
+            .toReversed()
+            .filter((key) => key !== 3)
+            .map((key) => [BigInt(key), `row ${key}`]),
+        ]),
+    )
     const cache = await make({ batchLoader })
-    const answers = await Promise.all([cache.getMany([1, 2, 2, 3]), cache.getMany(new Set([3, 4])), cache.get('1')])
+    const answers = await Promise.all([
+      cache.getMany([1, 2, 2, 3]),
+      cache.getMany(new Set([3, 4])),
+      cache.get('1'),
+    ])
     expect(answers).toEqual([['row 1', 'row 2', 'row 2', undefined], [undefined, 'row 4'], 'row 1'])
     expect(batchLoader.mock.calls.map(([keys]) => keys)).toEqual([[1, 2, 3, 4]])
     expect(await cache.getIfPresent('extra')).toBeUndefined()
@@ -83,7 +99,9 @@ describe.each([
     onTestFinished(() => store.disable())
     const tiercel = await store.run('start-up', instance)
     const single = tiercel.cache('single', { loader: () => store.getStore(), maxConcurrentLoads: 1 })
-    const batch = tiercel.cache('batch', { batchLoader: (keys) => new Map(keys.map((key) => [key, store.getStore() ?? 'none'])) })
+    const batch = tiercel.cache('batch', {
+      batchLoader: (keys) => new Map(keys.map((key) => [key, store.getStore() ?? 'none'])),
+    })
     const read = (cache) => Promise.all(range(100).map((key) => store.run(key, () => cache.get(key))))
     expect(await read(single)).toEqual(range(100))
     expect(new Set(await read(batch))).toEqual(new Set(['none']))
@@ -172,7 +190,10 @@ describe.each([
       await cache.invalidate('first')
       await cache.getMany(range(300).map((key) => round * 300 + key))
     }
-    expect(cache.hotKeys(2)).toEqual([{ key: 'first', hits: 180 }, { key: 'second', hits: 100 }])
+    expect(cache.hotKeys(2)).toEqual([
+      { key: 'first', hits: 180 },
+      { key: 'second', hits: 100 },
+    ])
   })
 })
 
@@ -182,7 +203,11 @@ test('maxLoadsPerSecond lets so many start in any second', async () => {
   const loader = vi.fn((key) => key)
   const cache = open({ redis: false }).cache('rows', { loader, maxLoadsPerSecond: 10 })
   const reads = cache.getMany(range(25))
-  for (const [ms, calls] of [[999, 10], [2, 20], [1001, 25]]) {
+  for (const [ms, calls] of [
+    [999, 10],
+    [2, 20],
+    [1001, 25],
+  ]) {
     await vi.advanceTimersByTimeAsync(ms)
     expect(loader).toHaveBeenCalledTimes(calls)
   }
@@ -208,7 +233,11 @@ test('200,000 keys go in bounded commands, messages and batches', { timeout: 120
 test('instances that read one key in rotation stop asking Redis and the source', async () => {
   const caches = await fleet.caches(3, 'rows', { loader: () => 'row', maxStaleness: '10s' })
   for (const _ of range(50)) for (const cache of caches) await cache.get(1)
-  expect(caches.map((cache) => cache.stats())).toMatchObject([{ loads: 1, localHits: 49 }, { redisHits: 1, localHits: 49 }, { redisHits: 1, localHits: 49 }])
+  expect(caches.map((cache) => cache.stats())).toMatchObject([
+    { loads: 1, localHits: 49 },
+    { redisHits: 1, localHits: 49 },
+    { redisHits: 1, localHits: 49 },
+  ])
 })
 
 test('a lease is renewed for as long as a slow loader runs', async () => {

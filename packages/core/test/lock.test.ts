@@ -12,7 +12,8 @@ test('a lock is renewed past its lease, and others time out or give up', async (
   const result = await a.lock(
     'job',
     async ({ signal }) => {
-      for (const other of [a, b]) await expect(other.lock('job', () => {}, { waitTimeout: 700 })).rejects.toThrow(LockTimeoutError)
+      for (const other of [a, b])
+        await expect(other.lock('job', () => {}, { waitTimeout: 700 })).rejects.toThrow(LockTimeoutError)
       await expect(b.lock('job', () => {}, { signal: AbortSignal.timeout(20) })).rejects.toThrow(/timeout/)
       return signal.aborted
     },

@@ -11,7 +11,9 @@ function measure(code, redis) {
   return child(`${preamble}\n${code}\nprocess.exit()`, { redis }, ['--expose-gc']).result()
 }
 
-test('a local entry that has been hit costs under 300 bytes beyond its key and value', { timeout: 120_000 }, async () => {
+test('a local entry that has been hit costs under 300 bytes beyond its key and value', {
+  timeout: 120_000,
+}, async () => {
   const bytes = await measure(
     `const cache = tiercel.cache('rows', { maxSize: 100_000, maxStaleness: '1m', loader: () => 1 })
     await cache.get(-1)

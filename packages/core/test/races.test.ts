@@ -181,24 +181,27 @@ test.each([
   ['key', (a) => a.invalidate(1)],
   ['cache', (a) => a.clear()],
   ['tag', (a) => a.tiercel.invalidateTag('all')],
-])('while the invalidation of a %s is queued, its instance does not read what it covers', async (_name, invalidate) => {
-  await fleet.client.acl('SETUSER', fleet.namespace, 'on', '>pw', '~*', '&*', '+@all')
-  const source = table({ 1: 'old' })
-  const redis = fleet.deployment.redis.replace('//', `//${fleet.namespace}:pw@`)
-  const policy = { loader: source.loader, tags: () => ['all'], maxStaleness: '1m' }
-  const [a] = await fleet.caches(1, 'rows', policy, { redis })
-  await a.get(1)
-  // Reads still work, and scripts do not.
-  await fleet.client.acl('SETUSER', fleet.namespace, '-eval', '-evalsha')
-  source.set(1, 'new')
-  expect(await invalidate(a)).toBe('queued')
-  expect(await a.get(1)).toBe('new')
-  await fleet.client.acl('SETUSER', fleet.namespace, '+@all')
-  await eventually(() => expect(a.tiercel.health().outbox.size).toBe(0))
-  expect(await (await fleet.caches(1, 'rows', policy))[0].get(1)).toBe('new')
-})
+])(
+  'while the invalidation of a %s is queued, its instance does not read what it covers',
+  async (_name, invalidate) => {
+    await fleet.client.acl('SETUSER', fleet.namespace, 'on', '>pw', '~*', '&*', '+@all')
+    const source = table({ 1: 'old' })
+    const redis = fleet.deployment.redis.replace('//', `//${fleet.namespace}:pw@`)
+    const policy = { loader: source.loader, tags: () => ['all'], maxStaleness: '1m' }
+    const [a] = await fleet.caches(1, 'rows', policy, { redis })
+    await a.get(1)
+    // Reads still work, and scripts do not.
+    await fleet.client.acl('SETUSER', fleet.namespace, '-eval', '-evalsha')
+    source.set(1, 'new')
+    expect(await invalidate(a)).toBe('queued')
+    expect(await a.get(1)).toBe('new')
+    await fleet.client.acl('SETUSER', fleet.namespace, '+@all')
+    await eventually(() => expect(a.tiercel.health().outbox.size).toBe(0))
+    expect(await (await fleet.caches(1, 'rows', policy))[0].get(1)).toBe('new')
+  },
+)
 
-test("a marker stands until the last of its writers has finished, and outlives a plain invalidation", async () => {
+test('a marker stands until the last of its writers has finished, and outlives a plain invalidation', async () => {
   const { a, b } = await pair()
   const [reader] = await fleet.caches(1, 'rows', { loader: () => 'read', maxSize: 0 })
   const [entered, commit] = [gate(), gate()]
@@ -220,6 +223,9 @@ test('a marker is renewed for as long as its write runs', async () => {
   const key = `${fleet.namespace}:rows:1`
   await a.update(1, async () => {
     const first = await fleet.client.pexpiretime(key)
-    await eventually(async () => expect(await fleet.client.pexpiretime(key)).toBeGreaterThan(first + 100), 3000)
+    await eventually(
+      async () => expect(await fleet.client.pexpiretime(key)).toBeGreaterThan(first + 100),
+      3000,
+    )
   })
 })

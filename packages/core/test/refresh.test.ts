@@ -73,7 +73,12 @@ test('refresh() serves the old value meanwhile, reaches the fleet, and keeps the
 
 async function expired(policy = {}) {
   const loader = vi.fn(() => Promise.reject(new Error('down'))).mockResolvedValueOnce('old')
-  const [a, b] = await fleet.caches(2, 'rows', { loader, expireAfterWrite: 100, staleIfError: '1m', ...policy })
+  const [a, b] = await fleet.caches(2, 'rows', {
+    loader,
+    expireAfterWrite: 100,
+    staleIfError: '1m',
+    ...policy,
+  })
   await a.get(1)
   await sleep(110)
   return { a, b, loader }
@@ -81,7 +86,9 @@ async function expired(policy = {}) {
 
 test('an expired value stands in for a failed load, on any instance', async () => {
   const { a, b } = await expired()
-  expect([await a.getEntry(1), await b.getEntry(1)]).toMatchObject(range(2).map(() => ({ value: 'old', tier: 'stale' })))
+  expect([await a.getEntry(1), await b.getEntry(1)]).toMatchObject(
+    range(2).map(() => ({ value: 'old', tier: 'stale' })),
+  )
   expect([await a.getIfPresent(1), a.peek(1), a.stats().staleServed]).toEqual([undefined, undefined, 1])
 })
 

@@ -68,7 +68,11 @@ test('a scope keeps keys, tags and batches apart, and throws when it is empty', 
   const tenant = new AsyncLocalStorage()
   onTestFinished(() => tenant.disable())
   const batchLoader = (keys, { scope }) => new Map(keys.map((key) => [key, `${scope}'s ${key}`]))
-  const [cache] = await fleet.caches(1, 'rows', { batchLoader, scope: () => tenant.getStore(), tags: () => ['all'] })
+  const [cache] = await fleet.caches(1, 'rows', {
+    batchLoader,
+    scope: () => tenant.getStore(),
+    tags: () => ['all'],
+  })
   const inBoth = (work) => Promise.all(['a', 'b'].map((name) => tenant.run(name, work)))
   expect(await inBoth(() => cache.get(1))).toEqual(["a's 1", "b's 1"])
   await expect(cache.get(1)).rejects.toThrow(/the scope is empty/)

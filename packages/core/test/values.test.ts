@@ -31,9 +31,12 @@ test.each(['frozen', 'copied', 'shared'])('a rich row is equal from every tier w
   for (const answer of await fromEveryTier(rich(), { values })) expect(answer).toStrictEqual(rich())
 })
 
-test.each([0, false, '', Number.NaN, null, undefined])('%s costs one load, and stays itself', async (value) => {
-  expect(await fromEveryTier(value)).toStrictEqual([value, value, value, value])
-})
+test.each([0, false, '', Number.NaN, null, undefined])(
+  '%s costs one load, and stays itself',
+  async (value) => {
+    expect(await fromEveryTier(value)).toStrictEqual([value, value, value, value])
+  },
+)
 
 class Product {
   price = new Decimal('9.50')
@@ -94,8 +97,14 @@ test('compressAbove shrinks what Redis holds', async () => {
 test.each([
   ['random bytes', (key) => fleet.client.set(key, Buffer.from(range(200)))],
   ['an empty string', (key) => fleet.client.set(key, '')],
-  ['a cut-off entry', async (key) => fleet.client.set(key, (await fleet.client.getBuffer(key)).subarray(0, -3))],
-  ['a damaged payload', async (key) => fleet.client.setrange(key, (await fleet.client.strlen(key)) - 4, Buffer.from([0xc1]))],
+  [
+    'a cut-off entry',
+    async (key) => fleet.client.set(key, (await fleet.client.getBuffer(key)).subarray(0, -3)),
+  ],
+  [
+    'a damaged payload',
+    async (key) => fleet.client.setrange(key, (await fleet.client.strlen(key)) - 4, Buffer.from([0xc1])),
+  ],
   ['another type', (key) => fleet.client.multi().del(key).hset(key, 'a', 'b').exec()],
 ])('%s under our key is a reported miss that is overwritten', async (_name, damage) => {
   const source = table({ k: 'row' })
@@ -128,7 +137,13 @@ test('an entry that fails the schema is a miss', async () => {
 test('releases with different schemaVersions share a key in peace, and an invalidation reaches both', async () => {
   let loads = 0
   const release = async (schemaVersion) =>
-    (await fleet.caches(1, 'rows', { schemaVersion, maxSize: 0, loader: () => `v${schemaVersion}:${++loads}` }))[0]
+    (
+      await fleet.caches(1, 'rows', {
+        schemaVersion,
+        maxSize: 0,
+        loader: () => `v${schemaVersion}:${++loads}`,
+      })
+    )[0]
   const [one, two] = [await release(1), await release(2)]
   for (const _ of range(3)) expect([await one.get(1), await two.get(1)]).toEqual(['v1:1', 'v2:2'])
   await one.invalidate(1)

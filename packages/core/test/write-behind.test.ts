@@ -121,7 +121,13 @@ test('close flushes, and without Redis a put writes through', async () => {
 test('a write stored in format 1 is flushed, and one of an unknown format is kept', async () => {
   const prefix = `${fleet.namespace}:#behind:{likes/2}`
   const stored = Buffer.from('014318de76816d8000730092c0a66b6574746c65', 'hex')
-  await fleet.client.hset(`${prefix}:pending`, '1', stored, 'later', Buffer.concat([Buffer.of(2), stored.subarray(1)]))
+  await fleet.client.hset(
+    `${prefix}:pending`,
+    '1',
+    stored,
+    'later',
+    Buffer.concat([Buffer.of(2), stored.subarray(1)]),
+  )
   for (const id of ['1', 'later']) await fleet.client.xadd(`${prefix}:stream`, '*', 'id', id)
   const { cache, writer } = await behind()
   await expect(cache.flush()).rejects.toThrow(/format 2/)
@@ -129,10 +135,14 @@ test('a write stored in format 1 is flushed, and one of an unknown format is kep
   expect(await fleet.client.hkeys(`${prefix}:pending`)).toEqual(['later'])
 })
 
-test('100,000 puts reach PostgreSQL, though workers are killed and it is stopped', { timeout: 300_000 }, async () => {
+test('100,000 puts reach PostgreSQL, though workers are killed and it is stopped', {
+  timeout: 300_000,
+}, async () => {
   const postgres = await startPostgres({ args: ['-c', 'log_statement=none'] })
   onTestFinished(() => postgres.kill())
-  await postgres.query('create table likes (id int primary key, n int, sequence bigint); create table statements (n int)')
+  await postgres.query(
+    'create table likes (id int primary key, n int, sequence bigint); create table statements (n int)',
+  )
   const input = { redis: fleet.deployment.redis, namespace: fleet.namespace, url: postgres.url }
   const worker = () =>
     child(
@@ -163,11 +173,19 @@ test('100,000 puts reach PostgreSQL, though workers are killed and it is stopped
     if (round === 90) await postgres.restart()
   }
   await Promise.all(faults)
-  await eventually(async () => expect(await postgres.query('select n, count(*)::int from likes group by n')).toEqual([{ n: 99, count: 1000 }]), 60_000)
+  await eventually(
+    async () =>
+      expect(await postgres.query('select n, count(*)::int from likes group by n')).toEqual([
+        { n: 99, count: 1000 },
+      ]),
+    60_000,
+  )
   expect((await postgres.query('select 1 from statements')).length).toBeLessThan(100_000 / 20)
 })
 
-test('four processes racing 10,000 purchases sell exactly 100, with lost replies retried', { timeout: 180_000 }, async () => {
+test('four processes racing 10,000 purchases sell exactly 100, with lost replies retried', {
+  timeout: 180_000,
+}, async () => {
   const relay = await fleet.deployment.relay()
   onTestFinished(() => relay.stop())
   const buyers = range(4).map((buyer) =>
@@ -205,7 +223,10 @@ test('four processes racing 10,000 purchases sell exactly 100, with lost replies
 test('a slow load cannot reset a counter that was changed, flushed and evicted meanwhile', async () => {
   const source = table({ kettle: 10 })
   const options = { loader: source.loader, writer: ([{ key, value }]) => source.set(key, value) }
-  const [a, b] = [(await fleet.instance()).counter('stock', options), (await fleet.instance()).counter('stock', options)]
+  const [a, b] = [
+    (await fleet.instance()).counter('stock', options),
+    (await fleet.instance()).counter('stock', options),
+  ]
   const hold = source.hold()
   const slow = a.add('kettle', -1)
   await hold.read
@@ -224,8 +245,14 @@ test.each([
   const writer = (entries) => entries.map(({ key, value }) => source.set(key, value))
   const counter = (await instance()).counter('stock', { min: 0, loader: source.loader, writer })
   expect(await counter.getMany(['digits', 'none', 'big'])).toEqual([7, 0, Number.MAX_SAFE_INTEGER])
-  const results = await Promise.all([-5, -5, -5].map((delta, n) => counter.add('digits', delta, { id: n % 2 })))
-  expect(results).toEqual([{ ok: true, value: 2 }, { ok: false, value: 2 }, { ok: true, value: 2 }])
+  const results = await Promise.all(
+    [-5, -5, -5].map((delta, n) => counter.add('digits', delta, { id: n % 2 })),
+  )
+  expect(results).toEqual([
+    { ok: true, value: 2 },
+    { ok: false, value: 2 },
+    { ok: true, value: 2 },
+  ])
   await expect(counter.add('big', 1)).rejects.toThrow(RangeError)
   await expect(counter.add('digits', 0.5)).rejects.toThrow(/delta must be a whole number/)
   await expect(counter.get('half')).rejects.toThrow(/the result of loader/)

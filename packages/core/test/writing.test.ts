@@ -57,7 +57,10 @@ describe.each([
     ['its tag', ({ tiercel }) => tiercel.invalidateTag('all')],
     ['its cache', ({ cache }) => cache.clear()],
   ])('a put stores nothing if %s was invalidated during the write', async (_what, invalidate) => {
-    const made = await make({ tags: () => ['all'], writer: () => made.source.set(1, 'later') ?? invalidate(made) })
+    const made = await make({
+      tags: () => ['all'],
+      writer: () => made.source.set(1, 'later') ?? invalidate(made),
+    })
     await made.cache.put(1, 'put')
     expect(await made.cache.get(1)).toBe('later')
   })
@@ -144,7 +147,10 @@ test('a writer that dies after its commit leaves nothing old', async () => {
 })
 
 test('a service that only writes obeys the doubleDelete of the readers', async () => {
-  const [reader] = await fleet.caches(1, 'rows', { doubleDelete: '10s', loader: (_key, context) => context.recentlyWritten })
+  const [reader] = await fleet.caches(1, 'rows', {
+    doubleDelete: '10s',
+    loader: (_key, context) => context.recentlyWritten,
+  })
   expect(await reader.get(2)).toBe(false)
   await (await fleet.instance()).cache('rows', {}).invalidate(1)
   const { value, remainingMs } = await reader.getEntry(1)
@@ -165,7 +171,8 @@ describe('on PostgreSQL', () => {
   function pool(server) {
     const connections = new pg.Pool({ connectionString: server.url })
     onTestFinished(() => connections.end())
-    const loader = async (id) => (await connections.query('select price from prices where id = $1', [id])).rows[0].price
+    const loader = async (id) =>
+      (await connections.query('select price from prices where id = $1', [id])).rows[0].price
     return { connections, loader }
   }
 
@@ -178,7 +185,10 @@ describe('on PostgreSQL', () => {
       await client.query('begin; update prices set price = 2 where id in (1, 2)')
       await changed(a, 1)
       changed.tag('row 2')
-      expect([await a.getMany([1, 2]), await b.getMany([1, 2])]).toEqual([[1, 1], [1, 1]])
+      expect([await a.getMany([1, 2]), await b.getMany([1, 2])]).toEqual([
+        [1, 1],
+        [1, 1],
+      ])
       await client.query('commit')
       client.release()
     })

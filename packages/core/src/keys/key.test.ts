@@ -6,16 +6,31 @@ import { Addressing, splitId } from './address.js'
 import { decodeKey, encodeKey, shapeOf } from './key.js'
 
 const SEEDED = { seed: 1, numRuns: 2000 }
-const text = fc.oneof(fc.string({ unit: fc.constantFrom(...'a1-"[{}]:,@/%\\', '\ud800', '😀'), maxLength: 4 }), fc.string())
+const text = fc.oneof(
+  fc.string({ unit: fc.constantFrom(...'a1-"[{}]:,@/%\\', '\ud800', '😀'), maxLength: 4 }),
+  fc.string(),
+)
 const leaf = fc.oneof(text, fc.maxSafeInteger(), fc.integer({ min: -2, max: 2 }), fc.bigInt())
 const { composite } = fc.letrec((tie) => ({
-  part: fc.oneof({ maxDepth: 3 }, leaf, fc.boolean(), fc.constant(null), fc.date({ noInvalidDate: true }), tie('composite')),
-  composite: fc.oneof(fc.array(tie('part'), { maxLength: 3 }), fc.dictionary(text, tie('part'), { maxKeys: 3, noNullPrototype: true })),
+  part: fc.oneof(
+    { maxDepth: 3 },
+    leaf,
+    fc.boolean(),
+    fc.constant(null),
+    fc.date({ noInvalidDate: true }),
+    tie('composite'),
+  ),
+  composite: fc.oneof(
+    fc.array(tie('part'), { maxLength: 3 }),
+    fc.dictionary(text, tie('part'), { maxKeys: 3, noNullPrototype: true }),
+  ),
 }))
 const key = fc.oneof(leaf, composite)
 
 test('a key is rebuilt from its id and shape, so no two share both', () => {
-  const property = fc.property(key, (given) => isDeepStrictEqual(decodeKey(String(encodeKey(given)), shapeOf(given)), given))
+  const property = fc.property(key, (given) =>
+    isDeepStrictEqual(decodeKey(String(encodeKey(given)), shapeOf(given)), given),
+  )
   expect(fc.check(property, SEEDED).counterexample).toBeNull()
 })
 
@@ -36,7 +51,11 @@ test('an id comes back from its Redis key and its scope, and chooses no slot', (
 test.each([
   [42, '42', 42n],
   [2 ** 40, '1099511627776', 2n ** 40n],
-  [{ a: 1, b: [2] }, { b: ['2'], a: 1 }, { b: [2], c: undefined, a: 1n }],
+  [
+    { a: 1, b: [2] },
+    { b: ['2'], a: 1 },
+    { b: [2], c: undefined, a: 1n },
+  ],
 ])('%s has one id however it is written', (...forms) => {
   expect(new Set(forms.map(encodeKey)).size).toBe(1)
 })

@@ -5,9 +5,18 @@ import { newToken } from './token.js'
 
 const time = fc.double({ noNaN: true })
 const filling = fc.record({
-  lease: fc.record({ token: fc.constant(newToken()), server: fc.nat(), epoch: fc.maxSafeNat(), tick: fc.nat() }),
+  lease: fc.record({
+    token: fc.constant(newToken()),
+    server: fc.nat(),
+    epoch: fc.maxSafeNat(),
+    tick: fc.nat(),
+  }),
   contents: fc.record({
-    notes: fc.record({ tags: fc.array(fc.string({ unit: 'grapheme' })), given: fc.constant(0), shape: fc.string() }),
+    notes: fc.record({
+      tags: fc.array(fc.string({ unit: 'grapheme' })),
+      given: fc.constant(0),
+      shape: fc.string(),
+    }),
     version: fc.double(),
     writtenAt: time,
     expiresAt: time,
@@ -23,7 +32,8 @@ test('an entry is found among others by its variant, and a record that is cut of
       const record = Buffer.concat([Buffer.of(FORMAT, 0, 0, 0, 0), writeEntries([other], 3), mine])
       const entry = findEntry(record, 7)
       const { token, ...stamp } = lease
-      for (const [name, value] of Object.entries({ ...stamp, ...contents, id: token })) expect(entry[name]).toEqual(value)
+      for (const [name, value] of Object.entries({ ...stamp, ...contents, id: token }))
+        expect(entry[name]).toEqual(value)
       expect(findEntry(record, 8)).toBeUndefined()
       expect(() => findEntry(record.subarray(0, -1 - (cut % (mine.length - 1))), 7)).toThrow(/cut off/)
     }),

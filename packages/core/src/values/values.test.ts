@@ -12,7 +12,10 @@ const anything = fc.anything({
   withSet: true,
   withTypedArray: true,
   withNullPrototype: true,
-  stringUnit: fc.oneof(fc.string({ unit: 'binary', minLength: 1, maxLength: 1 }), fc.constantFrom('a', '\ud800', '__proto__')),
+  stringUnit: fc.oneof(
+    fc.string({ unit: 'binary', minLength: 1, maxLength: 1 }),
+    fc.constantFrom('a', '\ud800', '__proto__'),
+  ),
   maxDepth: 3,
 })
 
@@ -21,24 +24,27 @@ function roundTrip(values, value) {
   return taken(values.decode(payload, 0, payload.length))
 }
 
-test.each([
-  { values: 'frozen' },
-  { values: 'copied' },
-  { values: 'shared', compressAbove: 20 },
-])('any value comes back equal with %j', (options) => {
-  const values = createValues({ cache: 'c', ...options })
-  // Node does not take two invalid dates for equal.
-  const comparable = anything.filter((value) => !fc.stringify(value).includes('new Date(NaN)'))
-  const property = fc.property(comparable, (value) => isDeepStrictEqual(roundTrip(values, value), value))
-  expect(fc.check(property, SEEDED).counterexample).toBeNull()
-})
+test.each([{ values: 'frozen' }, { values: 'copied' }, { values: 'shared', compressAbove: 20 }])(
+  'any value comes back equal with %j',
+  (options) => {
+    const values = createValues({ cache: 'c', ...options })
+    // Node does not take two invalid dates for equal.
+    const comparable = anything.filter((value) => !fc.stringify(value).includes('new Date(NaN)'))
+    const property = fc.property(comparable, (value) => isDeepStrictEqual(roundTrip(values, value), value))
+    expect(fc.check(property, SEEDED).counterexample).toBeNull()
+  },
+)
 
 test('a common structure comes back the same before and after it is compiled', () => {
   const values = createValues({ cache: 'c', values: 'frozen' })
   for (let n = 0; n < 100; n++) {
     const row = { '"};throw 1//': n, at: n % 2 ? new Date(n) : null, constructor: [n] }
     const back = roundTrip(values, row)
-    expect([isDeepStrictEqual(back, row), Object.isFrozen(back), Object.isFrozen(back.constructor)]).toEqual([true, true, true])
+    expect([isDeepStrictEqual(back, row), Object.isFrozen(back), Object.isFrozen(back.constructor)]).toEqual([
+      true,
+      true,
+      true,
+    ])
   }
 })
 

@@ -6,14 +6,20 @@ const text = fc.string({ unit: fc.constantFrom('a', '\n', '"', ' ', '1', '😀',
 
 test('a message survives the wire, and no part of one is taken for a message', () => {
   fc.assert(
-    fc.property(text, fc.array(fc.oneof(text, fc.integer())), fc.array(text), fc.nat(), (from, keys, tags, cut) => {
-      const wire = Buffer.from(encodeMessage({ kind: 'keys', from, cache: from, keys })).toString()
-      expect(decodeMessage(wire)).toEqual({ kind: 'keys', from, cache: from, keys })
-      expect(decodeMessage(wire.slice(0, cut % wire.length))).toBeUndefined()
-      const unstamped = encodeMessage({ kind: 'tags', from, tags })
-      expect(decodeMessage(`${unstamped}\n5 7`)).toEqual({ kind: 'tags', from, tags, epoch: 5, tick: 7 })
-      expect(decodeMessage(unstamped)).toBeUndefined()
-    }),
+    fc.property(
+      text,
+      fc.array(fc.oneof(text, fc.integer())),
+      fc.array(text),
+      fc.nat(),
+      (from, keys, tags, cut) => {
+        const wire = Buffer.from(encodeMessage({ kind: 'keys', from, cache: from, keys })).toString()
+        expect(decodeMessage(wire)).toEqual({ kind: 'keys', from, cache: from, keys })
+        expect(decodeMessage(wire.slice(0, cut % wire.length))).toBeUndefined()
+        const unstamped = encodeMessage({ kind: 'tags', from, tags })
+        expect(decodeMessage(`${unstamped}\n5 7`)).toEqual({ kind: 'tags', from, tags, epoch: 5, tick: 7 })
+        expect(decodeMessage(unstamped)).toBeUndefined()
+      },
+    ),
     { seed: 1, numRuns: 500 },
   )
 })

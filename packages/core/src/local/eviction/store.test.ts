@@ -2,7 +2,9 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { createStore } from './store.js'
 
-const steps = fc.array(fc.tuple(fc.constantFrom('get', 'set', 'set', 'delete'), fc.nat(30), fc.nat(25)), { size: 'large' })
+const steps = fc.array(fc.tuple(fc.constantFrom('get', 'set', 'set', 'delete'), fc.nat(30), fc.nat(25)), {
+  size: 'large',
+})
 
 test.each(['lru', 's3fifo'])('%s keeps its bounds, and loses no entry unannounced', (eviction) => {
   fc.assert(

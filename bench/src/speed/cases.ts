@@ -1,0 +1,5 @@
+import type { Case } from './case.js'
+import { ownCases } from './own-cases.js'
+import { peerCases } from './peer-cases.js'
+
+export const CASES: Case[] = [...peerCases, ...ownCases]

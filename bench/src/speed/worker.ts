@@ -1,0 +1,32 @@
+import { performance } from 'node:perf_hooks'
+import { range } from '../workload.js'
+import type { Operation, Place } from './case.js'
+import { CASES } from './cases.js'
+
+const [index, contender, place] = JSON.parse(process.argv[2] as string) as [number, string, Place]
+const { callers, contenders } = CASES[index] as (typeof CASES)[number]
+const operation = (await contenders[contender]?.(place)) as Operation
+const SLICE_MS = 20
+let next = 0
+
+/** Operations a second, over about `ms`. */
+async function time(ms: number): Promise<number> {
+  const [began, first] = [performance.now(), next]
+  await Promise.all(
+    range(callers).map(async () => {
+      // The clock is read seldom, and the event loop is let through now and then, as a server's would be.
+      for (let count = 1, last = began; last - began < ms; ) {
+        for (let i = 0; i < count; i++) await operation(next++)
+        const took = performance.now() - last
+        if (took < SLICE_MS / 2) count *= 2
+        else await new Promise(setImmediate)
+        last += took
+      }
+    }),
+  )
+  return ((next - first) * 1000) / (performance.now() - began)
+}
+
+process.on('message', async (ms: number) => process.send?.(await time(ms)))
+process.on('disconnect', () => process.exit())
+process.send?.('ready')
