@@ -1,3 +1,5 @@
+export { checkHistory, describeViolation, type Violation } from './chaos/checker.js'
+export { type ChaosOptions, runChaos } from './chaos/run.js'
 export type { Daemon } from './process/daemon.js'
 export { reservePort } from './process/ports.js'
 export { scratchFolder } from './process/scratch.js'

@@ -1,11 +1,13 @@
 import type { AuditOptions, AuditResult } from '../audit/audits.js'
 import { type Address, type Addressing, type Scope, splitId } from '../keys/address.js'
+import { type KeyId, simpleId } from '../keys/key.js'
 import { checkIterable, listKeys } from '../keys/list.js'
 import type { Call, Mode } from '../loading/load.js'
 import type { Reader } from '../loading/reader.js'
 import { reserve } from '../loading/reserve.js'
 import { type Answer, awaitAnswer, Gathering, ValueWaiter } from '../loading/waiters.js'
 import { type WarmOptions, type WarmProgress, warm } from '../loading/warm.js'
+import type { LocalEntry } from '../local/entry.js'
 import type { Delivery } from '../remote/tier.js'
 import { check, checkOptions, count, oneOf } from '../report/options.js'
 import { type CacheStats, Counts, summarise } from '../report/stats.js'
@@ -24,6 +26,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   readonly #parts: Assembly
   readonly #addressing: Addressing
   readonly #reader: Reader
+  readonly #hasBareIds: boolean
 
   constructor(parts: Assembly) {
     this.name = parts.name
@@ -31,6 +34,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
     this.#parts = parts
     this.#addressing = parts.addressing
     this.#reader = parts.reader
+    this.#hasBareIds = parts.policy.scope === undefined && !parts.policy.hashKeys
   }
 
   static partsOf(cache: unknown): Assembly | undefined {
@@ -38,7 +42,11 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   }
 
   get(key: unknown, options?: unknown): Promise<unknown> {
-    return this.#read(key, 'read', options)
+    // The commonest call has a path of its own, short enough for V8 to inline whole.
+    const id = options === undefined && this.#hasBareIds ? simpleId(key) : undefined
+    if (id === undefined) return this.#read(key, 'read', options)
+    const entry = this.#reader.hit(id, undefined)
+    return entry?.promise ?? this.#answer(entry, id, key)
   }
 
   getIfPresent(key: unknown): Promise<unknown> {
@@ -203,6 +211,10 @@ export class Facade implements Cache<unknown, unknown, unknown> {
     } catch (error) {
       return Promise.reject(error)
     }
+  }
+
+  #answer(entry: LocalEntry | undefined, id: KeyId, key: unknown): Promise<unknown> {
+    return entry?.answer() ?? this.#miss({ id, key, scope: undefined }, 'read', undefined)
   }
 
   #miss(address: Address, mode: Mode, call: Call | undefined): Promise<unknown> {

@@ -35,6 +35,14 @@ export function encodeKey(key: unknown): KeyId {
   return idOfOther(key)
 }
 
+/** The id of a key that plainly is its own, as most are; otherwise `undefined`. */
+export function simpleId(key: unknown): KeyId | undefined {
+  if (typeof key === 'number') return (key | 0) === key ? key | 0 : undefined
+  if (typeof key !== 'string' || key.length === 0 || key.length > MAX_LENGTH) return undefined
+  const first = key.charCodeAt(0)
+  return first > NINE && first !== BRACKET && first !== BRACE && key.isWellFormed() ? key : undefined
+}
+
 /** One letter for each string (`s`), number (`n`) and bigint (`b`) in a valid key: what its id leaves out. */
 export function shapeOf(key: unknown): string {
   if (typeof key === 'string') return 's'

@@ -1,7 +1,7 @@
 import { backoff, pause } from '@tiercel/invalidation'
 import type { LocalEntry } from '../local/entry.js'
 import { Seen } from '../remote/scripts/claim.js'
-import { AWAY, type Sighted, type Sighting } from '../remote/tier.js'
+import { AWAY, MISSING, type Sighted, type Sighting } from '../remote/tier.js'
 import { realClock } from '../time/clock.js'
 import { beginLoad, failLoad, loadFromSource, watchTags } from './from-source.js'
 import type { Load, Owner } from './load.js'
@@ -15,10 +15,15 @@ const MOST_FRUITLESS = 2
 /** After rejecting so many entries in a row, a load claims whatever is there. */
 const MOST_REJECTED = 3
 
+/** After a run of so many misses, the read is left out: a claim finds an entry too, though at more cost to Redis. */
+const MOSTLY_MISSES = 32
+
 /** The one path of every load: read, claim, load, fill. */
 export class ReadThrough implements Owner {
   readonly #parts: Parts
   readonly #due: (entry: LocalEntry, load: Load) => void
+  /** Rises with each miss, and falls faster with each hit. */
+  #missRun = 0
 
   /** `due` hears of an entry that was served from Redis past its refresh point. */
   constructor(parts: Parts, due: (entry: LocalEntry, load: Load) => void) {
@@ -29,6 +34,7 @@ export class ReadThrough implements Owner {
   start(load: Load, skipRedis: boolean): void {
     const { tier, undelivered } = this.#parts
     if (skipRedis || undelivered.covers(load.id)) this.sighted(load, AWAY)
+    else if (this.#missRun >= MOSTLY_MISSES && this.#mayClaimFirst(load)) void this.#resolve(load, MISSING)
     else tier.read(load)
   }
 
@@ -52,6 +58,10 @@ export class ReadThrough implements Owner {
 
   doom(load: Load): void {
     this.#parts.holdings.doom(load)
+  }
+
+  #mayClaimFirst({ mode, standby }: Load): boolean {
+    return mode !== 'lookup' && standby === undefined && this.#parts.mayExist === undefined
   }
 
   async #resolve(load: Load, first: Sighting): Promise<unknown> {
@@ -92,6 +102,8 @@ export class ReadThrough implements Owner {
           sighting = claim.sighting
           break
         }
+        if (claim.kind !== 'granted') this.#missRun = 0
+        else if (seen === Seen.nothing && this.#missRun < 2 * MOSTLY_MISSES) this.#missRun++
         if (claim.kind === 'granted') holdings.grant(load, claim.lease)
         else if (claim.kind !== 'away' && load.mode === 'refresh' && !load.hasWaiters) {
           return holdings.finish(load, undefined)
@@ -154,6 +166,7 @@ export class ReadThrough implements Owner {
   }
 
   #hit(load: Load, entry: LocalEntry): void {
+    if (this.#missRun > 0) this.#missRun >>= 1
     if (load.isUncounted) this.#parts.counts.redisHits++
     load.settle(entry, 'redis')
     this.#parts.holdings.finish(load, entry)

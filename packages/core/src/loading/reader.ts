@@ -46,10 +46,8 @@ export class Reader {
     const entry = this.#local.get(id)
     if (entry === undefined) return undefined
     const now = this.#clock.now()
-    if (!(now < entry.plainUntil && now < this.#trust.until) && !this.#admit(entry, now, call))
-      return undefined
-    if (call?.minVersion !== undefined && !((entry.extra?.version ?? Number.NaN) >= call.minVersion))
-      return undefined
+    const isPlain = now < entry.plainUntil && now < this.#trust.until && call === undefined
+    if (!isPlain && !this.#admit(entry, now, call)) return undefined
     this.#counts.localHits++
     entry.hits++
     return entry
@@ -129,6 +127,7 @@ export class Reader {
     }
     const { extra } = entry
     if (extra === undefined) return true
+    if (call?.minVersion !== undefined && !(extra.version >= call.minVersion)) return false
     const { expireAfterAccess } = this.#parts.policy
     if (expireAfterAccess !== undefined)
       entry.until = Math.min(extra.latest, Math.floor(now + expireAfterAccess))

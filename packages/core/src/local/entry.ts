@@ -19,6 +19,10 @@ export interface Extra {
   cells: readonly Cell[]
 }
 
+async function copy(value: PerRead): Promise<unknown> {
+  return value.take()
+}
+
 /** A decoded value, with its times on this instance's clock. They are whole, which V8 stores in less room. */
 export class LocalEntry {
   readonly id: KeyId
@@ -69,7 +73,8 @@ export class LocalEntry {
   /** The answer to a hit. It is made at the first, and outside its request, whose context it would keep alive. */
   answer(): Promise<unknown> {
     const { value } = this
-    if (value instanceof PerRead) return Promise.resolve(value.take())
+    // A class's `decode` runs for each copy, and may throw.
+    if (value instanceof PerRead) return copy(value)
     this.promise = outside(() => Promise.resolve(value))
     return this.promise
   }

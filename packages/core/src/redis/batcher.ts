@@ -1,4 +1,5 @@
-import { outside, soon } from '@tiercel/invalidation'
+import { outside } from '@tiercel/invalidation'
+import { turn } from './turn.js'
 
 export interface BatcherOptions<T> {
   /** Sends one batch and answers its items. It must not reject. */
@@ -34,7 +35,7 @@ export class Batcher<T> {
     if (waiting >= EAGER_ITEMS && this.#inFlight < EAGER_IN_FLIGHT) outside(this.#flush)
     else if (!this.#scheduled) {
       this.#scheduled = true
-      soon(this.#endTurn)
+      turn.atEnd(this.#endTurn)
     }
   }
 

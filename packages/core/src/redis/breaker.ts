@@ -10,8 +10,8 @@ import { describe } from './target.js'
 export interface BreakerListener {
   up(breaker: Breaker): void
   down(breaker: Breaker, cause: Error): void
-  /** The server may have forgotten invalidations. `hidden` if its identity may not be read. */
-  identityChanged(hidden: boolean): void
+  /** The server may have forgotten invalidations. */
+  identityChanged(): void
 }
 
 const PROBE_EVERY = 1000
@@ -105,7 +105,7 @@ export class Breaker {
   #identified(identity: number, suspect: boolean): void {
     const known = this.#identity
     this.#identity = identity
-    if (known !== undefined && (suspect || known !== identity)) this.#listener.identityChanged(identity === 0)
+    if (known !== undefined && (suspect || known !== identity)) this.#listener.identityChanged()
   }
 
   /** Keeps the clock offset current, and finds a silent connection before a caller does. */

@@ -6,6 +6,7 @@ import { Deadlines, type Request } from './deadlines.js'
 import { dial, hangUp } from './dial.js'
 import type { Script } from './script.js'
 import { describe } from './target.js'
+import { turn } from './turn.js'
 
 export type Argument = string | number | Buffer
 
@@ -149,7 +150,10 @@ export class Connection {
     return new Promise((resolve, reject) => {
       if (this.#ended !== undefined) return reject(this.#ended)
       const deadlines = this.#deadlines
-      const command = new Command(name, args, { replyEncoding })
+      const command = new Command(name, undefined, { replyEncoding })
+      // The constructor would flatten the arguments, which costs more than writing them.
+      command.args = args
+      command.stringifyArguments()
       const request: Request = {
         sentAt: deadlines.now,
         settled: false,
@@ -168,6 +172,7 @@ export class Connection {
         },
       )
       deadlines.add(request)
+      if (turn.isShared) this.gather()
       this.#client.sendCommand(command)
     })
   }

@@ -10,7 +10,7 @@ import type { Target } from './target.js'
 
 export interface RouterListener {
   connected(): void
-  identityChanged(hidden: boolean): void
+  identityChanged(): void
 }
 
 const MOST_REDIRECTS = 4
@@ -55,7 +55,7 @@ export class Router {
       options: target.options,
       connect,
       retired: (breaker, served) => {
-        if (served) listener.identityChanged(false)
+        if (served) listener.identityChanged()
         problems.resolve(breaker)
       },
       mapped: () => {

@@ -1,6 +1,7 @@
 import type { KeyId } from '../keys/key.js'
 
-const IN_KEYS = /[%:{}]/g
+const IN_KEYS = /[%:{}]/
+const ALL_IN_KEYS = new RegExp(IN_KEYS, 'g')
 const IN_NAMES = /[%:{}#]/g
 
 function percent(character: string): string {
@@ -52,7 +53,7 @@ export class Keyspace {
 }
 
 export function recordKey(prefix: string, id: KeyId): string {
-  return prefix + (typeof id === 'number' ? id : id.replace(IN_KEYS, percent))
+  return prefix + (typeof id === 'number' || !IN_KEYS.test(id) ? id : id.replace(ALL_IN_KEYS, percent))
 }
 
 export function idOfRecord(prefix: string, key: string): string {

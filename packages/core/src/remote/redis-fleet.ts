@@ -22,7 +22,7 @@ export interface FleetListener {
   /** Another instance has invalidated a tag. */
   tag(tag: string): void
   connected(): void
-  /** A server may have forgotten invalidations, and nothing in Redis will show it. */
+  /** A server may have forgotten invalidations. */
   needsEpoch(): void
 }
 
@@ -60,7 +60,7 @@ export class RedisFleet implements Fleet, Link {
     this.keyspace = new Keyspace(target.keyPrefix, environment.namespace, target.db)
     this.router = new Router(target, environment, problems, {
       connected: () => this.#connected(),
-      identityChanged: (hidden) => this.#identityChanged(hidden),
+      identityChanged: () => this.#identityChanged(),
     })
     this.renewals = new Renewals(this.router)
     this.stamps = new Stamps(new Home(this.router, this.keyspace), newToken(), () => {
@@ -183,12 +183,12 @@ export class RedisFleet implements Fleet, Link {
     this.reporter.logger.warn({}, `INFO is denied, so each reconnection empties the caches; ${remedy}`)
   }
 
-  #identityChanged(hidden: boolean): void {
+  #identityChanged(): void {
     this.stamps.forget()
     // The subscriber may still be listening to the server that was replaced.
     this.bus.resubscribe(new Error('Redis has restarted, or has a new primary'))
-    // The scripts of the home slot notice by themselves that their own server has changed.
-    if (hidden || this.router.isCluster) this.#listener.needsEpoch()
+    // What we told the old server may be lost, even if another instance has already begun an epoch on the new one.
+    this.#listener.needsEpoch()
   }
 }
 

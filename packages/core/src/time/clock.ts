@@ -8,6 +8,15 @@ export interface Clock {
 /** Real time, for deadlines on the network, which no test clock should move. */
 export const realClock: Clock = system
 
+const { hrtime } = process
+const [ORIGIN] = hrtime()
+
+/** As `performance.now()`, which wraps this in checks that show in the cost of a local hit. */
+function uptime(): number {
+  const time = hrtime()
+  return (time[0] - ORIGIN) * 1000 + time[1] / 1e6
+}
+
 /**
  * Follows the global `performance`, so that fake timers move it, and stays monotonic when they are
  * installed or removed. Reading that global costs as much as reading the clock, so we watch `Date`,
@@ -15,21 +24,25 @@ export const realClock: Clock = system
  */
 export class SystemClock implements Clock {
   #date: DateConstructor = Date
-  #source: Clock = globalThis.performance
+  #fake: Clock | undefined = fakeClock()
   #shift = 0
 
   now(): number {
     if (Date !== this.#date) this.#follow()
-    return this.#source.now() + this.#shift
+    return (this.#fake === undefined ? uptime() : this.#fake.now()) + this.#shift
   }
 
   #follow(): void {
     this.#date = Date
-    const source: Clock = globalThis.performance
-    if (source === this.#source) return
-    const reached = this.#source.now() + this.#shift
+    const fake = fakeClock()
+    if (fake === this.#fake) return
+    const reached = (this.#fake?.now() ?? uptime()) + this.#shift
     // A fake clock counts from zero at its installation.
-    this.#shift = source === system ? reached - system.now() : reached
-    this.#source = source
+    this.#shift = fake === undefined ? reached - uptime() : reached
+    this.#fake = fake
   }
+}
+
+function fakeClock(): Clock | undefined {
+  return globalThis.performance === system ? undefined : globalThis.performance
 }

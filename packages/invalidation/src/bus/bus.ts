@@ -2,7 +2,7 @@ import { Redial } from '../time/redial.js'
 import { type Cancel, every } from '../time/timers.js'
 import { Acknowledgements } from './acknowledgements.js'
 import { Heartbeats } from './heartbeat.js'
-import { decodeMessage, encodeMessage, type Invalidation } from './message.js'
+import { decodeMessage, encodeMessage, type Invalidation, keysPrefix } from './message.js'
 
 export interface Subscription {
   close(): void
@@ -45,6 +45,8 @@ const BEATS_PER_STALENESS = 4
 /** One instance's subscription to the fleet's invalidations, and its proof that it misses none. */
 export class Bus {
   readonly #options: BusOptions
+  /** How our own invalidations of keys begin, which spares us reading them. */
+  readonly #echo: string
   readonly #redial: Redial<Subscription>
   readonly #awaited = new Map<number, Acknowledgements>()
   #current: { subscription: Subscription; beats: Heartbeats } | undefined
@@ -54,6 +56,7 @@ export class Bus {
 
   constructor(options: BusOptions) {
     this.#options = options
+    this.#echo = keysPrefix(options.instance)
     this.#redial = new Redial({
       dial: (signal) => this.#subscribe(signal),
       connected: (subscription) => {
@@ -147,6 +150,7 @@ export class Bus {
   #receive(text: string): void {
     const { instance, transport } = this.#options
     this.#current?.beats.noticeTraffic()
+    if (text.startsWith(this.#echo)) return
     const message = decodeMessage(text)
     switch (message?.kind) {
       case undefined:

@@ -43,6 +43,10 @@ export function encodeMessage(message: KeysMessage | TagsMessage | EpochMessage 
   return JSON.stringify({ format: FORMAT, ...message })
 }
 
+export function keysPrefix(from: string): string {
+  return JSON.stringify({ format: FORMAT, kind: 'keys', from }).slice(0, -1)
+}
+
 /** Gives `undefined` for anything that this release does not fully understand. */
 export function decodeMessage(text: string): Invalidation | Signal | undefined {
   const line = text.indexOf('\n')

@@ -1,14 +1,17 @@
+import type { LRUCache } from 'lru-cache'
 import type { KeyId } from '../../keys/key.js'
 import type { Bounds, Store, Weighted } from './bounds.js'
 import { Queue } from './queue.js'
 
 /** Evicts the entry that was used longest ago. */
 export class LruStore<E extends Weighted> implements Store<E> {
-  readonly #queue = new Queue<E>()
-  readonly #items = this.#queue.items
+  readonly #queue: Queue<E>
+  readonly #items: LRUCache<KeyId, E>
   readonly #bounds: Bounds<E>
 
   constructor(bounds: Bounds<E>) {
+    this.#queue = new Queue<E>(bounds.maxSize, bounds.onEvict)
+    this.#items = this.#queue.items
     this.#bounds = bounds
   }
 

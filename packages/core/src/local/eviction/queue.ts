@@ -2,22 +2,29 @@ import { LRUCache } from 'lru-cache'
 import type { KeyId } from '../../keys/key.js'
 
 const ONE = { size: 1 }
+const MOST_ALLOCATED = 20_000
 
-/** Items by id, from oldest to newest, with their total weight. It has no bound of its own. */
+/** Items by id, from oldest to newest, with their total weight. */
 export class Queue<Item extends { readonly weight: number }> {
   /** `get` makes an item the newest, and `peek` leaves it in place. */
   readonly items: LRUCache<KeyId, Item>
   weight = 0
   /** The id of the item that left last. */
   lastId: KeyId = 0
+  readonly #options: typeof ONE | undefined
+  #isPushing = false
 
-  constructor() {
-    // lru-cache allocates for all of `max` at once, but grows as needed under `maxSize`.
+  /** With a small `maxSize`, it may itself push the oldest item out, and tells `onEvict`. */
+  constructor(maxSize = Number.POSITIVE_INFINITY, onEvict?: (item: Item, id: KeyId) => void) {
+    const isSmall = maxSize <= MOST_ALLOCATED
+    this.#options = isSmall ? undefined : ONE
+    // lru-cache is faster under `max`, for all of which it allocates at once. Under `maxSize` it grows as needed.
     this.items = new LRUCache<KeyId, Item>({
-      maxSize: Number.MAX_SAFE_INTEGER,
+      ...(isSmall ? { max: maxSize } : { maxSize: Number.MAX_SAFE_INTEGER }),
       dispose: (item, id) => {
         this.weight -= item.weight
         this.lastId = id
+        if (this.#isPushing) onEvict?.(item, id)
       },
     })
   }
@@ -25,7 +32,9 @@ export class Queue<Item extends { readonly weight: number }> {
   push(id: KeyId, item: Item): void {
     // Fractional weights leave rounding errors behind.
     if (this.items.size === 0) this.weight = 0
-    this.items.set(id, item, ONE)
+    this.#isPushing = true
+    this.items.set(id, item, this.#options)
+    this.#isPushing = false
     this.weight += item.weight
   }
 

@@ -14,7 +14,7 @@ export interface StoreOptions<E> {
   onEvict(entry: E, id: KeyId): void
 }
 
-/** Allocates nothing ahead, whatever the bounds. */
+/** Allocates little ahead, whatever the bounds. */
 export function createStore<E extends Weighted>(options: StoreOptions<E>): Store<E> {
   const { maxSize, maxWeight = Number.POSITIVE_INFINITY, onEvict } = options
   const bounds = { maxSize, maxWeight, onEvict }

@@ -1,0 +1,113 @@
+import type { Event, Fault, Read, Write } from './history.js'
+
+export interface Rules {
+  readonly maxStaleness: number
+  isStrong(key: string): boolean
+  /** The processes that lived to the end, when every link had been mended. */
+  readonly survivors: readonly string[]
+}
+
+export interface Violation {
+  readonly rule: string
+  /** What proves it, in order of time. */
+  readonly events: Event[]
+}
+
+/** A version that every read starting after `from` must reach. */
+interface Floor {
+  readonly from: number
+  readonly cause: Read | Write
+}
+
+/** No call may take longer. It is far above any fault's length. */
+const HUNG_AFTER = 20_000
+
+function groupBy<T>(items: readonly T[], nameOf: (item: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>()
+  for (const item of items)
+    if (groups.get(nameOf(item))?.push(item) === undefined) groups.set(nameOf(item), [item])
+  return groups
+}
+
+/** Each read, from reads sorted by start, that returned less than a floor which stood when it began. */
+function* below(reads: readonly Read[], floors: Floor[]): Iterable<[Read, Floor]> {
+  floors.sort((a, b) => a.from - b.from)
+  let highest: Floor | undefined
+  let next = 0
+  for (const read of reads) {
+    for (let floor = floors[next]; floor !== undefined && floor.from < read.start; floor = floors[++next]) {
+      if (floor.cause.version > (highest?.cause.version ?? -1)) highest = floor
+    }
+    if (highest !== undefined && read.version < highest.cause.version) yield [read, highest]
+  }
+}
+
+/**
+ * Judges a history. Versions only rise, so each promise is a floor under later reads, and a strong cache is
+ * linearizable exactly if no read is below a write or a read that ended before it began. A stale fill (promise 1)
+ * and a lost invalidation (promise 5) show as reads below a floor, since entries outlive the run.
+ */
+export function checkHistory(
+  history: readonly Event[],
+  { maxStaleness, isStrong, survivors }: Rules,
+): Violation[] {
+  const of = <K extends Event['kind']>(kind: K): Extract<Event, { kind: K }>[] =>
+    history
+      .filter((event): event is Extract<Event, { kind: K }> => event.kind === kind)
+      .sort((a, b) => a.start - b.start)
+  const [faults, allReads, allWrites] = [of('fault'), of('read'), of('write')]
+  const drains = groupBy(of('drained'), (event) => event.process)
+  const violations: Violation[] = of('failure').map((event) => ({
+    rule: 'promise 6: no call fails',
+    events: [event],
+  }))
+  const faultsIn = (start: number, end: number): Fault[] =>
+    faults.filter((fault) => fault.start < end && start < fault.end)
+
+  function report(rule: string, broken: Iterable<[Read, Floor]>, ...excuses: Fault['excuses'][]): void {
+    for (const [read, { cause }] of broken) {
+      if (faultsIn(read.start, read.end).some((fault) => excuses.includes(fault.excuses ?? ('' as never))))
+        continue
+      const events = [cause, ...faultsIn(cause.start - 1000, read.end), read]
+      violations.push({ rule, events: events.sort((a, b) => a.start - b.start) })
+      return
+    }
+  }
+
+  const writesByKey = groupBy(allWrites, (write) => write.key)
+  for (const [key, reads] of groupBy(allReads, (read) => read.key)) {
+    const writes = writesByKey.get(key) ?? []
+    const ended = (causes: (Read | Write)[]): Floor[] => causes.map((cause) => ({ from: cause.end, cause }))
+    for (const [process, own] of groupBy(reads, (read) => read.process)) {
+      report(
+        'promise 2: read your writes',
+        below(own, ended(writes.filter((write) => write.process === process))),
+      )
+    }
+    const delivered = writes.flatMap((cause) => {
+      const drain = drains.get(cause.process)?.find(({ end }) => end >= cause.end)
+      if (drain === undefined && survivors.includes(cause.process)) {
+        violations.push({ rule: 'promise 5: no lost invalidation', events: [cause] })
+      }
+      return drain === undefined ? [] : [{ from: drain.end + maxStaleness, cause }]
+    })
+    report('promises 1 and 3: bounded staleness', below(reads, delivered), 'deposed')
+    if (!isStrong(key)) continue
+    report('promise 8: a strong read sees every earlier write', below(reads, ended(writes)), 'deposed')
+    report('promise 8: strong reads never go back', below(reads, ended(reads)), 'deposed', 'marker')
+  }
+  for (const calls of [allReads, allWrites]) {
+    for (const call of calls)
+      if (call.end - call.start > HUNG_AFTER) violations.push({ rule: 'no call hangs', events: [call] })
+  }
+  return violations
+}
+
+export function describeViolation({ rule, events }: Violation): string {
+  const origin = events[0]?.start ?? 0
+  const lines = events.map(({ start, end, process, kind, ...rest }) => {
+    const times = [start, end].map((time) => (time - origin).toFixed(1).padStart(9)).join(' …')
+    return `${times} ms  ${process.padEnd(7)} ${kind.padEnd(7)} ${JSON.stringify(rest)}`
+  })
+  return [`Broken: ${rule}`, ...lines].join('\n')
+}
