@@ -67,7 +67,10 @@ console.log('tarballs: bring no framework or driver, and have types')
 // A git install brings the root package, which must therefore name every runtime dependency.
 const dependenciesOf = (folder: string): Record<string, string> =>
   JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8')).dependencies
-for (const [name, range] of Object.entries(dependenciesOf('packages/core'))) {
+for (const [name, range] of Object.entries({
+  ...dependenciesOf('packages/core'),
+  ...dependenciesOf('packages/invalidation'),
+})) {
   if (!name.startsWith('@tiercel/')) assert.equal(dependenciesOf('.')[name], range, `the root's ${name}`)
 }
 project('git', [`git+file://${root}`])

@@ -1,3 +1,4 @@
+export type { FeedStats } from '@tiercel/invalidation'
 export type { AuditOptions, AuditResult } from './audit/audits.js'
 export type {
   Cache,
@@ -24,7 +25,7 @@ export type {
   Served,
 } from './cache/policy.js'
 export type { AddResult, Counter, CounterOptions } from './counter/types.js'
-export type { Extension, FeedStats, Health, Tiercel, TiercelOptions, TiercelStats } from './instance/types.js'
+export type { Health, Tiercel, TiercelOptions, TiercelStats } from './instance/types.js'
 export type { Scope } from './keys/address.js'
 export type { Key } from './keys/key.js'
 export type { WarmOptions, WarmProgress } from './loading/warm.js'

@@ -18,7 +18,7 @@ import { Problems } from './report/problems.js'
 import { type Events, Reporter } from './report/reporter.js'
 import { summariseAll } from './report/stats.js'
 import { realClock } from './time/clock.js'
-import { invalidateTags } from './writing/invalidator.js'
+import { invalidateAll, invalidateTags } from './writing/invalidator.js'
 import { Outbox } from './writing/outbox.js'
 
 const TIMEOUT = { timeout: durationOrZero }
@@ -68,7 +68,10 @@ export class Instance implements Tiercel {
     const closing = this.#closing.signal
     setMaxListeners(0, closing)
     this.namespace = namespace
-    this.extension = new Extensions(link, reporter)
+    this.extension = new Extensions(link, reporter, {
+      cache: (name) => this.#caches.find(name),
+      invalidateAll: () => invalidateAll(this.#fleet, this.#outbox),
+    })
     this.#link = link
     this.#fleet = link ?? new SoloFleet(clock)
     this.#reporter = reporter

@@ -8,5 +8,6 @@ export {
   type Transport,
 } from './bus/bus.js'
 export { decodeMessage, encodeMessage, type Invalidation, type Position } from './bus/message.js'
+export type { Evictable, Extension, FeedStats, RedisClient } from './feed/host.js'
 export { Redial } from './time/redial.js'
 export { after, backoff, type Cancel, every, LONGEST_DELAY, outside, pause, soon } from './time/timers.js'

@@ -48,6 +48,10 @@ export class Caches {
     return facade
   }
 
+  find(name: string): Facade | undefined {
+    return this.#opened.get(name)?.facade
+  }
+
   stats(): Record<string, CacheStats> {
     return Object.fromEntries(Array.from(this.#opened, ([name, { facade }]) => [name, facade.stats()]))
   }

@@ -1,20 +1,28 @@
+import type { Extension, FeedStats } from '@tiercel/invalidation'
 import type { Redis } from 'ioredis'
 import { dial } from '../redis/dial.js'
 import type { Link } from '../remote/link.js'
 import type { Logger, Reporter } from '../report/reporter.js'
-import type { Extension, FeedStats } from './types.js'
 
 const CONNECT_WITHIN = 10_000
 
 /** The feeds that run on an instance, and what they use of it. */
 export class Extensions implements Extension {
   readonly logger: Logger
+  readonly cache: Extension['cache']
+  readonly invalidateAll: Extension['invalidateAll']
   readonly #link: Link | undefined
   readonly #reporter: Reporter
   readonly #stops = new Set<() => Promise<unknown>>()
   readonly #feeds = new Map<string, () => FeedStats>()
 
-  constructor(link: Link | undefined, reporter: Reporter) {
+  constructor(
+    link: Link | undefined,
+    reporter: Reporter,
+    caches: Pick<Extension, 'cache' | 'invalidateAll'>,
+  ) {
+    this.cache = caches.cache
+    this.invalidateAll = caches.invalidateAll
     this.logger = reporter.logger
     this.#link = link
     this.#reporter = reporter
@@ -45,6 +53,11 @@ export class Extensions implements Extension {
   }
 
   registerFeed(name: string, stats: () => FeedStats): () => void {
+    if (this.#feeds.has(name)) {
+      throw new TypeError(
+        `feed ${JSON.stringify(name)} already runs on this instance; give this one another name`,
+      )
+    }
     this.#feeds.set(name, stats)
     return () => this.#feeds.get(name) === stats && this.#feeds.delete(name)
   }
@@ -62,7 +75,7 @@ export class Extensions implements Extension {
 
   #required(): Link {
     if (this.#link === undefined)
-      throw new TypeError('this needs Redis, and the instance was made with redis: false')
+      throw new TypeError('a feed needs Redis, and the instance was made with redis: false')
     return this.#link
   }
 }

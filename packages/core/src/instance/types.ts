@@ -1,4 +1,4 @@
-import type { Redis } from 'ioredis'
+import type { Extension, FeedStats } from '@tiercel/invalidation'
 import type { Cache, ScopeOption } from '../cache/cache.js'
 import type { Changed } from '../cache/invalidate-after.js'
 import type { AnyPolicy, CacheDefinition, Policy, Protection, Served } from '../cache/policy.js'
@@ -43,38 +43,11 @@ export interface Health {
   readonly cause?: string
 }
 
-export interface FeedStats {
-  /** Whether this instance is the one that reads the feed. */
-  readonly leading: boolean
-  /** From a change's commit to its invalidation. */
-  readonly lagMs: number
-  readonly changes: number
-  /** Messages that could not be decoded. */
-  readonly setAside: number
-}
-
 /** The totals of all caches, and each part's own figures. */
 export interface TiercelStats extends CacheStats {
   readonly caches: Readonly<Record<string, CacheStats>>
   readonly counters: Readonly<Record<string, WriteBehindStats>>
   readonly feeds: Readonly<Record<string, FeedStats>>
-}
-
-/** What a change feed needs of an instance. Applications have no use for it. */
-export interface Extension {
-  readonly logger: Logger
-  /** The Redis key for `name` in this namespace. */
-  key(name: string): string
-  /** Sends a command to the primary of `key`. `args` are all of its arguments. */
-  command(name: string, key: string, args: (string | number)[]): Promise<unknown>
-  /** A connection of the caller's own to the primary of `key`. It does not reconnect. */
-  connect(key: string): Promise<Redis>
-  /** Emits `error`, and logs `summary`, which must be fixed text. */
-  report(summary: string, cause: unknown): void
-  /** Has `close()` wait for `stop` first. The result undoes that. */
-  onClose(stop: () => Promise<unknown>): () => void
-  /** Lists a feed in `stats()`. The result undoes that. */
-  registerFeed(name: string, stats: () => FeedStats): () => void
 }
 
 export interface Tiercel extends AsyncDisposable {

@@ -94,6 +94,16 @@ export function invalidateTags(
   )
 }
 
+/** A new epoch, which empties every local tier as it becomes known. */
+export function invalidateAll(fleet: Fleet, outbox: Outbox): Promise<Delivery> {
+  return between(
+    outbox,
+    () => {},
+    () => fleet.newEpoch(),
+    () => outbox.queueEpoch(),
+  )
+}
+
 /** Sends an invalidation, or queues it, between two local drops. */
 async function between(
   outbox: Outbox,

@@ -76,9 +76,9 @@ const caches = input.caches.map((name) =>
   }),
 )
 
-async function read(cache: Cache<number, number>): Promise<void> {
+async function read(cache: Cache<number, number>, key = random.pick(KEYS)): Promise<void> {
   const start = now()
-  const keys = random.chance(0.05) ? KEYS : [random.pick(KEYS)]
+  const keys = random.chance(0.05) ? KEYS : [key]
   const versions = keys.length > 1 ? await cache.getMany(keys) : [await cache.get(keys[0] as number)]
   for (const [n, key] of keys.entries())
     record(start, { kind: 'read', key: `${cache.name}/${key}`, version: versions[n] ?? -1 })
@@ -87,7 +87,15 @@ async function read(cache: Cache<number, number>): Promise<void> {
 async function write(cache: Cache<number, number>, key: number): Promise<void> {
   const { name } = cache
   const ways = {
-    invalidate: (version: number) => cache.invalidate(key).then(() => version),
+    async invalidate(version: number) {
+      // The lookup has this turn's reads leave before its changes, so the read slips in ahead of the deletion.
+      await Promise.all([
+        cache.getIfPresent(-1),
+        cache.invalidate(key),
+        random.chance(0.3) && void read(cache, key),
+      ])
+      return version
+    },
     tag: (version: number) => tiercel.invalidateTag(`key ${key}`).then(() => version),
     clear: (version: number) => cache.clear().then(() => version),
     set: (version: number) => cache.set(key, version).then(() => version),

@@ -1,0 +1,228 @@
+import { backoff, every, outside, pause } from '../time/timers.js'
+import { Batch } from './batch.js'
+import { Checkpoint } from './checkpoint.js'
+import type { FeedStats, Host } from './host.js'
+import { FeedSetupError } from './options.js'
+import { deliver, Pump } from './pump.js'
+import type { Mapping } from './tables.js'
+
+export interface Feed extends AsyncDisposable {
+  readonly name: string
+  stats(): FeedStats
+  /** Stops this instance's part. Another takes over, and the position is kept. */
+  stop(): Promise<void>
+  /** Stops, and removes the position and whatever the feed made in the database. Stop the other instances first. */
+  remove(): Promise<void>
+}
+
+/** One spell as leader, from connecting to the first failure. */
+export interface Session<Position> {
+  readonly signal: AbortSignal
+  readonly pump: Pump<Position>
+  /** What the last leader saved; `undefined` if there is no checkpoint. */
+  readonly saved: unknown
+  fail(error: unknown): void
+  /** Runs when the session has ended, however it ends. */
+  defer(end: () => unknown): void
+  /** Call it before the position is given up, so that a crash cannot skip the clear that must follow. */
+  forget(): Promise<void>
+  /** Call it once the position is fixed. If changes may have been missed, it clears the mapped caches. */
+  begin(position: unknown, hasGap: boolean): Promise<void>
+  save(position: unknown): Promise<void>
+  countSetAside(): void
+}
+
+export interface Driver<Position> {
+  readonly name: string
+  readonly mappings: readonly Mapping[]
+  /** Ends only by rejecting. */
+  lead(session: Session<Position>): Promise<never>
+  remove?(): Promise<void>
+}
+
+const CHECK_LEADER_EVERY = 30_000
+const STEADY_AFTER = 10_000
+const CLEAN_UP_WITHIN = 1000
+
+/** Resolves once this instance leads, knows that another does, or has failed once and will go on trying. */
+export async function follow<Position>(host: Host, driver: Driver<Position>): Promise<Feed> {
+  const feed = outside(() => new Follower(host, driver))
+  await feed.started.catch(async (refusal: unknown) => {
+    await feed.stop()
+    throw refusal
+  })
+  return feed
+}
+
+/** Waits for the lead, holds it until something fails, and begins again. */
+class Follower<Position> implements Feed {
+  readonly name: string
+  readonly started: Promise<void>
+  readonly #host: Host
+  readonly #driver: Driver<Position>
+  readonly #where: string
+  readonly #tables: string[]
+  readonly #checkpoint: Checkpoint
+  readonly #stopping = new AbortController()
+  readonly #undo: (() => void)[]
+  readonly #stopped: Promise<void>
+  #start: (refusal?: Error) => void = () => {}
+  #pump: Pump<Position> | undefined
+  #downSince: number | undefined
+  #changes = 0
+  #setAside = 0
+
+  constructor(host: Host, driver: Driver<Position>) {
+    const { extension } = host
+    this.name = driver.name
+    this.#host = host
+    this.#driver = driver
+    this.#where = `feed ${JSON.stringify(driver.name)}`
+    this.#tables = driver.mappings.flatMap(({ label, rules }) =>
+      rules.map(({ cache }) => `${label} → ${cache?.name ?? 'tags'}`),
+    )
+    this.#checkpoint = new Checkpoint(extension, driver.name)
+    this.#undo = [
+      extension.registerFeed(driver.name, () => this.stats()),
+      extension.onClose(() => this.stop()),
+      every(CHECK_LEADER_EVERY, () => this.#checkLeader().catch(() => {})),
+    ]
+    this.started = new Promise(
+      (resolve, reject) => (this.#start = (refusal) => (refusal ? reject(refusal) : resolve())),
+    )
+    this.#stopped = this.#run()
+  }
+
+  stats(): FeedStats {
+    const lagMs = this.#downSince === undefined ? (this.#pump?.lagMs ?? 0) : Date.now() - this.#downSince
+    return { leading: this.#pump !== undefined, lagMs, changes: this.#changes, setAside: this.#setAside }
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort()
+    await this.#stopped
+    for (const undo of this.#undo) undo()
+  }
+
+  async remove(): Promise<void> {
+    await this.stop()
+    await this.#checkpoint.remove()
+    await this.#driver.remove?.()
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.stop()
+  }
+
+  async #run(): Promise<void> {
+    const { signal } = this.#stopping
+    let waitTimeout = 0
+    for (let failures = 0; !signal.aborted; this.#start()) {
+      const began = Date.now()
+      try {
+        await this.#host.lock(`feed:${this.name}`, (lock) => this.#lead(lock.signal), { waitTimeout, signal })
+      } catch (error) {
+        if (signal.aborted) break
+        // Another instance leads.
+        if ((error as Error).name === 'LockTimeoutError') {
+          waitTimeout = Number.POSITIVE_INFINITY
+          this.#downSince = undefined
+          await this.#checkLeader().catch(() => {})
+          continue
+        }
+        if (error instanceof FeedSetupError) this.#start(error)
+        waitTimeout = 0
+        this.#downSince ??= Date.now()
+        this.#host.extension.report(`${this.#where} was interrupted, and will resume`, error)
+        failures = Date.now() - began > STEADY_AFTER ? 0 : failures + 1
+        await pause(backoff(failures, 100, 3000), signal)
+      }
+    }
+    this.#start()
+  }
+
+  async #lead(lock: AbortSignal): Promise<never> {
+    const ending = new AbortController()
+    const { signal } = ending
+    const deferred: (() => unknown)[] = []
+    const defer = (end: () => unknown): void => void (signal.aborted ? endQuietly(end) : deferred.push(end))
+    for (const outer of [lock, this.#stopping.signal]) {
+      const abort = (): void => ending.abort(outer.reason)
+      outer.addEventListener('abort', abort)
+      defer(() => outer.removeEventListener('abort', abort))
+      if (outer.aborted) abort()
+    }
+    try {
+      const aborted = new Promise<never>((_resolve, reject) =>
+        signal.addEventListener('abort', () => reject(signal.reason)),
+      )
+      return await Promise.race([
+        aborted,
+        this.#open(ending, defer).then((session) => this.#driver.lead(session)),
+      ])
+    } finally {
+      ending.abort()
+      this.#pump = undefined
+      const cleaned = new AbortController()
+      Promise.all(deferred.map(endQuietly)).then(() => cleaned.abort())
+      await pause(CLEAN_UP_WITHIN, cleaned.signal)
+    }
+  }
+
+  async #open(ending: AbortController, defer: Session<Position>['defer']): Promise<Session<Position>> {
+    const { signal } = ending
+    const newBatch = (): Batch => new Batch(this.#where, this.#host, this.#driver.mappings)
+    const pump = new Pump<Position>(newBatch, signal, (changes) => (this.#changes += changes))
+    const save = (position: unknown): Promise<void> =>
+      this.#checkpoint.write({ tables: this.#tables, position })
+    const saved = await this.#checkpoint.read()
+    signal.throwIfAborted()
+    return {
+      ...{ signal, pump, defer, save },
+      saved: saved?.position,
+      fail: (error) => ending.abort(error),
+      forget: () => this.#checkpoint.remove(),
+      countSetAside: () => this.#setAside++,
+      begin: async (position, hasGap) => {
+        // The last leader passed over the changes of any table that it had no rule for.
+        if (hasGap || (saved !== undefined && !this.#isCovered(saved.tables))) {
+          if (saved !== undefined)
+            this.#host.extension.logger.warn(
+              {},
+              `${this.#where} may have missed changes, and clears its caches`,
+            )
+          const batch = newBatch()
+          batch.add({ whole: true })
+          await deliver(batch, signal)
+        }
+        await save(position)
+        signal.throwIfAborted()
+        this.#pump = pump
+        this.#downSince = undefined
+        this.#start()
+      },
+    }
+  }
+
+  #isCovered(tables: readonly string[]): boolean {
+    return this.#tables.every((table) => tables.includes(table))
+  }
+
+  async #checkLeader(): Promise<void> {
+    const saved = await this.#checkpoint.read()
+    if (saved === undefined || this.#isCovered(saved.tables)) return
+    const remedy = new Error('finish the deployment, or give each set of tables its own name')
+    this.#host.extension.report(
+      `${this.#where} is led by an instance that lacks some of this one's rules`,
+      remedy,
+    )
+  }
+}
+
+async function endQuietly(end: () => unknown): Promise<void> {
+  try {
+    await end()
+  } catch {
+    // The connection that it would close has failed already.
+  }
+}

@@ -1,0 +1,57 @@
+/* All that feeds know of the `tiercel` package. */
+
+export type Delivery = 'delivered' | 'queued'
+export type Scope = string | number | bigint
+
+export interface Evictable<K = never> {
+  readonly name: string
+  invalidateMany(keys: Iterable<K>, options?: { scope?: Scope | undefined }): Promise<Delivery>
+  clear(): Promise<Delivery>
+}
+
+export interface FeedStats {
+  /** Whether this instance is the one that reads the feed. */
+  readonly leading: boolean
+  /** The age of the oldest change that has been read and not delivered, or how long the feed has been down. */
+  readonly lagMs: number
+  readonly changes: number
+  /** Messages that could not be decoded. */
+  readonly setAside: number
+}
+
+export interface RedisClient {
+  call(name: string, ...args: (string | number)[]): Promise<unknown>
+  disconnect(): void
+}
+
+/** What a change feed needs of an instance. Applications have no use for it. */
+export interface Extension {
+  readonly logger: { warn(fields: object, message: string): void }
+  /** The Redis key for `name` in this namespace. */
+  key(name: string): string
+  /** Sends a command to the primary of `key`. `args` are all of its arguments. */
+  command(name: string, key: string, args: (string | number)[]): Promise<unknown>
+  /** A connection of the caller's own to the primary of `key`. It does not reconnect. */
+  connect(key: string): Promise<RedisClient>
+  /** The cache of this name, if this instance has one. */
+  cache(name: string): Evictable | undefined
+  /** Invalidates every cache of the namespace. */
+  invalidateAll(): Promise<Delivery>
+  /** Emits `error`, and logs `summary`, which must be fixed text. */
+  report(summary: string, cause: unknown): void
+  /** Has `close()` wait for `stop` first. The result undoes that. */
+  onClose(stop: () => Promise<unknown>): () => void
+  /** Lists a feed in `stats()`. The result undoes that. Throws if the name is taken. */
+  registerFeed(name: string, stats: () => FeedStats): () => void
+}
+
+export interface Host {
+  readonly namespace: string
+  readonly extension: Extension
+  invalidateTag(tags: readonly string[], options?: { scope?: Scope | undefined }): Promise<Delivery>
+  lock<T>(
+    name: string,
+    work: (context: { signal: AbortSignal }) => Promise<T>,
+    options: { waitTimeout: number; signal: AbortSignal },
+  ): Promise<T>
+}

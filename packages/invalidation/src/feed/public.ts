@@ -1,0 +1,5 @@
+export type { Change, Eviction, Row, RowChange, TableName, WholeChange } from './change.js'
+export type { Feed } from './feed.js'
+export type { FeedStats } from './host.js'
+export { FeedSetupError } from './options.js'
+export type { Rule, Tables } from './tables.js'

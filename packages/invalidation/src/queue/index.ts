@@ -1,0 +1,101 @@
+import { Batch } from '../feed/batch.js'
+import type { Eviction } from '../feed/change.js'
+import { type Feed, follow } from '../feed/feed.js'
+import type { Host } from '../feed/host.js'
+import { checkNames } from '../feed/options.js'
+import { deliver } from '../feed/pump.js'
+import { type Mapping, readTables, type Tables } from '../feed/tables.js'
+import { canal } from './canal.js'
+import { debezium } from './debezium.js'
+import { encodeEviction, evictions } from './evictions.js'
+import { type Decoder, type Message, Messages } from './messages.js'
+import type { QueueSource } from './source.js'
+
+export * from '../feed/public.js'
+export { type RabbitmqOptions, rabbitmq } from './rabbitmq.js'
+export { type RedisStreamOptions, redisStream } from './redis-stream.js'
+export type { Decoder, Message, QueueSource }
+export { canal, debezium, encodeEviction, evictions }
+
+export interface HandlerOptions {
+  /** `debezium`, `canal`, `evictions`, or a function of your own. */
+  readonly decode: Decoder
+  /** Not needed for `evictions`. */
+  readonly tables?: Tables | undefined
+  /** Tells this feed from others in the namespace. Default: the name of its source. */
+  readonly name?: string | undefined
+}
+
+export interface QueueFeedOptions extends HandlerOptions {
+  /** `redisStream(…)` or `rabbitmq(…)`. */
+  readonly source: QueueSource
+}
+
+const DELIVER_WITHIN = 5000
+
+function mappingsOf(where: string, { decode, tables = {} }: HandlerOptions): Mapping[] {
+  const mappings = readTables(where, tables)
+  if (mappings.length === 0 && (decode === debezium || decode === canal))
+    throw new TypeError(`${where}: tables is required`)
+  return mappings
+}
+
+/** Invalidates from a queue, and acknowledges a message only once that is delivered. One instance leads. */
+export async function followQueue(tiercel: Host, options: QueueFeedOptions): Promise<Feed> {
+  checkNames('followQueue', options, ['source', 'decode'], ['tables', 'name'])
+  const { source, decode, name = source.name } = options
+  if (typeof source.consume !== 'function')
+    throw new TypeError('followQueue: source must be redisStream(…) or rabbitmq(…)')
+  const messages = new Messages('followQueue', tiercel.extension, name, decode)
+  return follow<() => unknown>(tiercel, {
+    name,
+    mappings: mappingsOf('followQueue', options),
+    async lead(session) {
+      const settingAside: Promise<void>[] = []
+      const take = (message: Message): void => {
+        const aside = messages.read(message, (change) => session.pump.add(change))
+        if (aside !== undefined) settingAside.push(aside.then(session.countSetAside, session.fail))
+      }
+      await source.consume({ host: tiercel, session, take })
+      return session.pump.run({
+        async confirm(acknowledge) {
+          await Promise.all(settingAside.splice(0))
+          session.signal.throwIfAborted()
+          await acknowledge()
+        },
+      })
+    },
+    remove: async () => source.remove?.(tiercel),
+  })
+}
+
+/**
+ * For a consumer of your own, such as Kafka's. The handler takes a message's body, or a list of them. It resolves
+ * once they are delivered or set aside, and rejects if Redis stays away: then do not commit the offset.
+ */
+export function changeHandler(
+  tiercel: Host,
+  options: HandlerOptions,
+): (messages: Message | readonly Message[]) => Promise<void> {
+  checkNames('changeHandler', options, ['decode'], ['tables', 'name'])
+  const { decode, name = 'handler' } = options
+  const mappings = mappingsOf('changeHandler', options)
+  const messages = new Messages('changeHandler', tiercel.extension, name, decode)
+  return async (given) => {
+    const batch = new Batch(`feed ${JSON.stringify(name)}`, tiercel, mappings)
+    const settingAside = [given]
+      .flat()
+      .map((message) => messages.read(message, (change) => batch.add(change)))
+    const limit = AbortSignal.timeout(DELIVER_WITHIN)
+    await Promise.all([...settingAside, deliver(batch, limit)]).catch((cause: unknown) => {
+      throw cause === limit.reason
+        ? new Error('changeHandler: Redis has not taken the invalidations', { cause })
+        : cause
+    })
+  }
+}
+
+/** Publishes an event for the `evictions` decoder, and resolves once the queue has it. */
+export async function publishEviction(tiercel: Host, source: QueueSource, eviction: Eviction): Promise<void> {
+  await source.publish(tiercel, encodeEviction(eviction))
+}
