@@ -1,0 +1,80 @@
+import { Cluster } from 'ioredis'
+import type { Tiercel } from '../instance/types.js'
+import { resolveTarget } from '../redis/target.js'
+import { ignore, type Logger } from '../report/reporter.js'
+import { createTiercel } from '../tiercel.js'
+import { JSON_FLAG, UsageError } from './command.js'
+
+export const CONNECTION_FLAGS = {
+  ...JSON_FLAG,
+  redis: { type: 'string' },
+  namespace: { type: 'string' },
+  cluster: { type: 'boolean' },
+  sentinel: { type: 'string' },
+  'key-prefix': { type: 'string' },
+} as const
+
+export const CONNECTION_HELP = `  --redis URL        default: the REDIS_URL variable
+  --namespace NAME   default: tiercel
+  --cluster          the URL is a node of a Cluster
+  --sentinel NAME    the URL is a Sentinel that watches this primary
+  --key-prefix TEXT  the keyPrefix of the application's client`
+
+export const KEY_FLAGS = {
+  scope: { type: 'string' },
+  'json-key': { type: 'boolean' },
+  'hash-keys': { type: 'boolean' },
+} as const
+
+export const KEY_HELP = `  --json-key         a KEY is JSON, such as '["eu",7]'
+  --scope TENANT     for a cache with scope
+  --hash-keys        for a cache with hashKeys`
+
+interface Flags {
+  readonly redis?: string | undefined
+  readonly namespace?: string | undefined
+  readonly cluster?: boolean | undefined
+  readonly sentinel?: string | undefined
+  readonly 'key-prefix'?: string | undefined
+}
+
+const SILENT: Logger = { info: ignore, warn: ignore, error: ignore }
+
+export function open(flags: Flags, logger: Logger = SILENT): Tiercel {
+  const {
+    redis: given = process.env.REDIS_URL,
+    namespace = 'tiercel',
+    sentinel: name,
+    'key-prefix': keyPrefix = '',
+  } = flags
+  if (!given) throw new UsageError('say where Redis is, with --redis or the REDIS_URL variable')
+  const { options } = resolveTarget(given)
+  const { host, port, password } = options
+  const node =
+    name === undefined
+      ? options
+      : { ...options, name, sentinels: [{ host, port }], sentinelPassword: password }
+  const redis = flags.cluster
+    ? new Cluster([options], { lazyConnect: true, keyPrefix })
+    : { ...node, keyPrefix }
+  return createTiercel({ redis, namespace, logger, redisTimeout: '3s' })
+}
+
+/** Runs `work` on a ready instance. */
+export async function connected<T>(flags: Flags, work: (tiercel: Tiercel) => Promise<T>): Promise<T> {
+  const tiercel = open(flags)
+  try {
+    await tiercel.ready({ timeout: '3s' })
+    return await work(tiercel)
+  } finally {
+    await tiercel.close({ timeout: 0 })
+  }
+}
+
+export function readKey(text: string, isJson: boolean | undefined): object | string {
+  try {
+    return isJson ? JSON.parse(text) : text
+  } catch {
+    throw new UsageError(`--json-key: ${text} is not JSON`)
+  }
+}

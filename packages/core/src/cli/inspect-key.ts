@@ -1,0 +1,71 @@
+import type { KeyId } from '../keys/key.js'
+import { cacheTag } from '../keys/tags.js'
+import { NOW, script } from '../redis/script.js'
+import { judge } from '../remote/judge.js'
+import { recordKey } from '../remote/keyspace.js'
+import type { Link } from '../remote/link.js'
+import { type Entry, findEntry } from '../remote/record.js'
+import { GUARD } from '../remote/scripts/guard.js'
+import { taken } from '../values/per-read.js'
+import { createValues } from '../values/values.js'
+
+const inspectScript = script(
+  'inspect',
+  NOW,
+  GUARD,
+  `
+local bytes = redis.pcall('GET', KEYS[1])
+local record, writers = parse(bytes), 0
+for _ in pairs(record.writers) do writers = writers + 1 end
+return { now, record.junk and 1 or 0, record.leaseEnd, record.holdEnd, writers, not record.junk and bytes or false }`,
+)
+
+type Reply = [
+  now: number,
+  junk: number,
+  leaseEnd: number,
+  holdEnd: number,
+  writers: number,
+  record: Buffer | null,
+]
+
+/** What Redis holds for a key: the state of its guard, and its latest entry. */
+export async function inspectKey(
+  { router, keyspace, stamps }: Link,
+  cache: string,
+  id: KeyId,
+): Promise<object> {
+  const key = recordKey(keyspace.records(cache), id)
+  const [[now, junk, leaseEnd, holdEnd, writers, record], server] = await router.send(
+    key,
+    async (connection) => {
+      return [await connection.run<Reply>(inspectScript, [key], [], null), connection.identity] as const
+    },
+  )
+  const entry = record === null ? undefined : findEntry(record, undefined)
+  const guard = { redisKey: key, loading: leaseEnd > now, writers, holdOffMs: Math.max(0, holdEnd - now) }
+  if (entry === undefined) return { state: junk ? 'unreadable' : 'absent', ...guard }
+  const { tags } = entry.notes
+  const { epoch, tick } = await stamps.ticksOf([cacheTag(cache), ...tags], 60_000)
+  const verdict = judge(entry, { epoch, cleared: tick }, server, now, Number.POSITIVE_INFINITY)
+  return {
+    state: verdict === 'invalid' ? 'invalidated' : verdict,
+    ...guard,
+    ageMs: Math.max(0, Math.round(now - entry.writtenAt)),
+    remainingMs: Math.max(0, Math.round(entry.expiresAt - now)),
+    version: Number.isNaN(entry.version) ? undefined : entry.version,
+    // A tenant's tag is stored twice.
+    tags: tags.filter((tag) => !tag.startsWith('s')).map((tag) => tag.slice(1)),
+    bytes: entry.payload.length,
+    ...describeValue(cache, entry),
+  }
+}
+
+function describeValue(cache: string, { bytes, start, end }: Entry): object {
+  if (start === end) return { noSuchRow: true }
+  try {
+    return { value: taken(createValues({ cache, values: 'shared' }).decode(bytes, start, end)) }
+  } catch {
+    return { note: "only the application's classes or codec can decode the value" }
+  }
+}

@@ -1,0 +1,30 @@
+import type { KeyId } from '../../keys/key.js'
+import { createStore, type Store } from '../../local/eviction/store.js'
+
+/** One setting of the local tier, on the store that real caches use. */
+export class Trial {
+  readonly maxSize: number
+  readonly eviction: 'lru' | 's3fifo'
+  readonly lifeMs: number
+  loads = 0
+  readonly #store: Store<{ readonly weight: number; readonly until: number }>
+
+  constructor(maxSize: number, eviction: Trial['eviction'], lifeMs: number) {
+    this.maxSize = maxSize
+    this.eviction = eviction
+    this.lifeMs = lifeMs
+    this.#store = createStore({ maxSize, eviction, onEvict() {} })
+  }
+
+  read(id: KeyId, now: number): void {
+    const entry = this.#store.get(id)
+    if (entry !== undefined && now < entry.until) return
+    if (entry !== undefined) this.#store.delete(id)
+    this.loads++
+    this.#store.set(id, { weight: 1, until: now + this.lifeMs })
+  }
+
+  write(id: KeyId): void {
+    this.#store.delete(id)
+  }
+}
