@@ -24,8 +24,8 @@ export type {
   Protection,
   Served,
 } from './cache/policy.js'
+export type { Health, Tiercel, TiercelOptions, TiercelStats } from './cache/tiercel.js'
 export type { AddResult, Counter, CounterOptions } from './counter/types.js'
-export type { Health, Tiercel, TiercelOptions, TiercelStats } from './instance/types.js'
 export type { Scope } from './keys/address.js'
 export type { Key } from './keys/key.js'
 export type { WarmOptions, WarmProgress } from './loading/warm.js'

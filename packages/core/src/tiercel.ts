@@ -2,11 +2,11 @@ import { setMaxListeners } from 'node:events'
 import { after, outside, pause } from '@tiercel/invalidation'
 import { SCOPED } from './cache/check-call.js'
 import { type Changed, invalidateAfter } from './cache/invalidate-after.js'
+import type { Health, Tiercel, TiercelOptions, TiercelStats } from './cache/tiercel.js'
 import { type OpenCounter, openCounter } from './counter/counter.js'
 import { Caches } from './instance/caches.js'
 import { Extensions } from './instance/extensions.js'
 import { type CheckedOptions, checkTiercelOptions } from './instance/options.js'
-import type { Health, Tiercel, TiercelOptions, TiercelStats } from './instance/types.js'
 import { TagCells } from './local/tag-cells.js'
 import { type LockContext, type LockOptions, Locks } from './lock/locks.js'
 import { RedisFleet } from './remote/redis-fleet.js'
@@ -80,7 +80,7 @@ export class Instance implements Tiercel {
     this.#locks = new Locks(link, 'lock')
     this.#keyLocks = new Locks(link, 'update')
     const shared = { fleet: this.#fleet, cells: this.#cells, outbox: this.#outbox, keyLocks: this.#keyLocks }
-    this.#caches = new Caches({ ...environment, ...shared, link, reporter, closing }, options)
+    this.#caches = new Caches(this, { ...environment, ...shared, link, reporter, closing }, options)
   }
 
   /** For the `tiercel` command, which reads Redis directly. */

@@ -208,7 +208,7 @@ test.each([
   await other.get(29_999)
   relay.cut()
   source.set(29_999, 'new')
-  expect(await invalidate(Object.assign(tiercel.cache('rows', policy), { tiercel }))).toBe('queued')
+  expect(await invalidate(tiercel.cache('rows', policy))).toBe('queued')
   expect(tiercel.health().outbox.size).toBe(size)
   relay.restore()
   await healthy(tiercel)

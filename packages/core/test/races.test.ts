@@ -9,7 +9,7 @@ async function pair(policy = {}, options = {}) {
   const source = table({ 1: 'old' })
   const { relay, tiercel } = await fleet.relayed(options)
   const full = { loader: source.loader, ...policy }
-  const a = Object.assign(tiercel.cache('rows', full), { tiercel })
+  const a = tiercel.cache('rows', full)
   const [b] = await fleet.caches(1, 'rows', full)
   await b.get(1)
   await a.getIfPresent(0)

@@ -10,6 +10,7 @@ import type { Duration } from '../time/duration.js'
 import type { Frozen } from '../values/values.js'
 import type { WriteEntry } from '../writing/behind/write-behind.js'
 import type { Loader } from './policy.js'
+import type { Tiercel } from './tiercel.js'
 
 export interface SetOptions<K = Key, R = unknown> {
   /** In place of the policy's, for the entry that this call stores. */
@@ -62,7 +63,9 @@ export interface CacheEntry<R> {
 }
 
 export interface Reservation<K, V, R = V> {
-  /** Stores the value unless the key was invalidated since `reserve`, and says whether it did. */
+  /** False if the key is being loaded or written elsewhere, or Redis is away: `fill` then stores locally and briefly. */
+  readonly isLeased: boolean
+  /** Stores the value. False if an invalidation may have come since `reserve`: nothing old is then left. */
   fill(value: V | R | undefined, options?: Pick<SetOptions<K, R>, 'expireAfterWrite'>): Promise<boolean>
   /** Gives up. This happens by itself after `loadTimeout`. */
   release(): void
@@ -80,6 +83,8 @@ export interface CacheFilter<K> {
 /** One entity's cache. It takes `V`s and hands out `R`s, which by default are the same values, frozen. */
 export interface Cache<K = Key, V = unknown, R = Frozen<V>> {
   readonly name: string
+  /** The instance that it belongs to. */
+  readonly tiercel: Tiercel
 
   /** The value from the local tier, Redis or the loader; `undefined` if there is no such row. */
   get(key: K, options?: GetOptions<K, V, R>): Promise<R | undefined>

@@ -17,18 +17,21 @@ import type { Assembly } from './assemble.js'
 import type { Cache, CacheEntry, CacheFilter, Reservation, UpdateContext } from './cache.js'
 import { checkCall, FILL, GET, GET_ENTRY, INVALIDATE, REFRESH, SCOPED, SET, WARM } from './check-call.js'
 import { cacheFilter } from './filter.js'
+import type { Tiercel } from './tiercel.js'
 import { put, update } from './update.js'
 
 /** Checks each call's arguments and hands it to the part that does the work. `Cache` documents the methods. */
 export class Facade implements Cache<unknown, unknown, unknown> {
   readonly name: string
+  readonly tiercel: Tiercel
   readonly filter: CacheFilter<unknown>
   readonly #parts: Assembly
   readonly #addressing: Addressing
   readonly #reader: Reader
   readonly #hasBareIds: boolean
 
-  constructor(parts: Assembly) {
+  constructor(parts: Assembly, tiercel: Tiercel) {
+    this.tiercel = tiercel
     this.name = parts.name
     this.filter = cacheFilter(parts)
     this.#parts = parts
@@ -142,7 +145,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
 
   async reserve(key: unknown, options?: unknown): Promise<Reservation<unknown, unknown>> {
     const address = this.#address(key)
-    const { fill, release } = await reserve(
+    const { fill, ...rest } = await reserve(
       this.#parts,
       this.#reader,
       address,

@@ -1,5 +1,5 @@
 import { Cluster } from 'ioredis'
-import type { Tiercel } from '../instance/types.js'
+import type { Tiercel } from '../cache/tiercel.js'
 import { resolveTarget } from '../redis/target.js'
 import { ignore, type Logger } from '../report/reporter.js'
 import { createTiercel } from '../tiercel.js'

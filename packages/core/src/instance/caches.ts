@@ -1,6 +1,7 @@
 import { type Assembly, assemble, type Host } from '../cache/assemble.js'
 import { checkLayer, mergeLayers, whereOf } from '../cache/check-policy.js'
 import { Facade } from '../cache/facade.js'
+import type { Tiercel } from '../cache/tiercel.js'
 import { type Scope, scopeText } from '../keys/address.js'
 import { checkTags, invalidatedTags } from '../keys/tags.js'
 import type { CacheStats } from '../report/stats.js'
@@ -15,12 +16,14 @@ interface Opened {
 
 /** An instance's caches, by name. */
 export class Caches {
+  readonly #owner: Tiercel
   readonly #host: Host
   readonly #options: CheckedOptions
   readonly #opened = new Map<string, Opened>()
   readonly #scopes = new Set<() => unknown>()
 
-  constructor(host: Host, options: CheckedOptions) {
+  constructor(owner: Tiercel, host: Host, options: CheckedOptions) {
+    this.#owner = owner
     this.#host = host
     this.#options = options
   }
@@ -42,7 +45,7 @@ export class Caches {
     const { defaults, overrides } = this.#options
     const layers = [defaults, checkLayer(where, policy), checkLayer(where, extra), overrides.get(name)]
     const parts = assemble(name, mergeLayers(where, layers), this.#host)
-    const facade = new Facade(parts)
+    const facade = new Facade(parts, this.#owner)
     this.#opened.set(name, { parts, facade, definition })
     if (parts.policy.scope !== undefined) this.#scopes.add(parts.policy.scope)
     return facade

@@ -8,6 +8,7 @@ import type { Parts } from './parts.js'
 import type { Reader } from './reader.js'
 
 export interface Reserved {
+  readonly isLeased: boolean
   fill(value: unknown, call: Pick<Call, 'expireAfterWrite'>): Promise<boolean>
   release(): void
 }
@@ -33,7 +34,7 @@ export async function reserve(
 ): Promise<Reserved> {
   const { holdings, entries, policy } = parts
   const load = reader.open(address, 'known', call)
-  await claimNow(parts, load, Seen.anything)
+  const isLeased = await claimNow(parts, load, Seen.anything)
   load.begin()
   watchTags(parts, load)
   let isOpen = true
@@ -48,6 +49,7 @@ export async function reserve(
   }
   const cancel = after(policy.loadTimeout, release, { unref: true })
   return {
+    isLeased,
     release,
     async fill(value, given) {
       if (!close()) return false
@@ -59,8 +61,9 @@ export async function reserve(
         throw error
       }
       const fill = await filling.send()
+      const isCurrent = load.isRegistered
       filling.finish(fill)
-      return fill === 'stored' || holdings.local.peek(load.id) === filling.entry
+      return isCurrent && (!isLeased || fill === 'stored')
     },
   }
 }

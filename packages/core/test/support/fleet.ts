@@ -45,7 +45,7 @@ export function useFleet(topology = 'standalone') {
     /** The same cache on `count` instances. */
     async caches(count, name, policy, options) {
       const instances = await Promise.all(Array.from({ length: count }, () => fleet.instance(options)))
-      return instances.map((tiercel) => Object.assign(tiercel.cache(name, policy), { tiercel }))
+      return instances.map((tiercel) => tiercel.cache(name, policy))
     },
   }
   beforeAll(async () => {

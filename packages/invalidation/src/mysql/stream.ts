@@ -42,6 +42,19 @@ function isDeadEnd(error: Error & { errno?: number; code?: string; fatal?: boole
   )
 }
 
+interface Bitmaps extends RowsEvent {
+  readonly columns_present_bitmap?: Buffer
+  readonly columns_present_bitmap2?: Buffer
+}
+
+/** A session may log only some of a row's columns. The library gives `null` for the rest, as for a real NULL. */
+function logged(names: string[], bitmap: Buffer | undefined): (row: Row) => Row {
+  const present = names.filter((_, at) => bitmap === undefined || ((bitmap[at >> 3] ?? 0) >> (at & 7)) & 1)
+  return present.length === names.length
+    ? (row) => row
+    : (row) => Object.fromEntries(present.map((name) => [name, row[name]]))
+}
+
 /** Reads the binary log from `start` into the session's pump. */
 export function stream(
   session: Session<Position>,
@@ -65,10 +78,15 @@ export function stream(
   function addRows(event: AnyBinlogEvent & RowsEvent, images: { before?: Row; after?: Row }[]): void {
     const map = event.tableMap[event.tableId]
     const table = { schema: map?.parentSchema, name: map?.tableName ?? '' }
-    add(
-      event,
-      images.flatMap((image) => changesOfRow(plan, { table, ...image, at: event.timestamp })),
-    )
+    const { columns_present_bitmap: first, columns_present_bitmap2: second = first } = event as Bitmaps
+    const names = map?.columns?.map(({ name }) => name) ?? []
+    const [oldColumns, newColumns] = [logged(names, first), logged(names, second)]
+    const changes = images.flatMap((image) => {
+      const before = image.before && oldColumns(image.before)
+      const after = image.after && { ...before, ...newColumns(image.after) }
+      return changesOfRow(plan, { table, before, after, at: event.timestamp })
+    })
+    add(event, changes)
   }
 
   log.on('binlog', (event) => {

@@ -88,6 +88,7 @@ export async function startMysql(
     ],
     ready: /ready for connections/,
   })
-  const url = `mysql://${ACCOUNT.user}:${ACCOUNT.password}@${HOST}:${port}/${ACCOUNT.database}`
+  // On loopback and without TLS, the client must ask the server for the key that protects the password.
+  const url = `mysql://${ACCOUNT.user}:${ACCOUNT.password}@${HOST}:${port}/${ACCOUNT.database}?allowPublicKeyRetrieval=true`
   return { ...daemon, ...ACCOUNT, flavour, url, host: HOST, port }
 }

@@ -1,7 +1,4 @@
 import type { Extension, FeedStats } from '@tiercel/invalidation'
-import type { Cache, ScopeOption } from '../cache/cache.js'
-import type { Changed } from '../cache/invalidate-after.js'
-import type { AnyPolicy, CacheDefinition, Policy, Protection, Served } from '../cache/policy.js'
 import type { Counter, CounterOptions } from '../counter/types.js'
 import type { Key } from '../keys/key.js'
 import type { LockContext, LockOptions } from '../lock/locks.js'
@@ -11,6 +8,9 @@ import type { Events, Logger } from '../report/reporter.js'
 import type { CacheStats, WriteBehindStats } from '../report/stats.js'
 import type { Clock } from '../time/clock.js'
 import type { Duration } from '../time/duration.js'
+import type { Cache, ScopeOption } from './cache.js'
+import type { Changed } from './invalidate-after.js'
+import type { AnyPolicy, CacheDefinition, Policy, Protection, Served } from './policy.js'
 
 export interface TiercelOptions {
   /**
