@@ -25,7 +25,7 @@ const PACKAGES: Record<string, string[]> = {
   invalidation: [],
   core: ['@tiercel/invalidation'],
   adapters: ['tiercel'],
-  testbed: [],
+  testbed: ['tiercel'],
 }
 
 const folderOf = (path: string): string => path.split('/')[3]?.replace(/\.[jt]s$/, '') ?? ''

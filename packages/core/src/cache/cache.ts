@@ -65,7 +65,7 @@ export interface CacheEntry<R> {
 export interface Reservation<K, V, R = V> {
   /** False if the key is being loaded or written elsewhere, or Redis is away: `fill` then stores locally and briefly. */
   readonly isLeased: boolean
-  /** Stores the value. False if an invalidation may have come since `reserve`: nothing old is then left. */
+  /** Stores the value. False if an invalidation may have come since `reserve`: nothing old is then left. With `scope`, call it in the same tenant. */
   fill(value: V | R | undefined, options?: Pick<SetOptions<K, R>, 'expireAfterWrite'>): Promise<boolean>
   /** Gives up. This happens by itself after `loadTimeout`. */
   release(): void

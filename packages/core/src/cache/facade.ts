@@ -152,8 +152,11 @@ export class Facade implements Cache<unknown, unknown, unknown> {
       checkCall(this.#parts, SET, address, options),
     )
     return {
-      release,
-      fill: async (value, given) => fill(value, checkOptions(this.#parts.where, FILL, given)),
+      ...rest,
+      // One tenant's value must never go under another's reservation.
+      fill: async (value, given) =>
+        this.#addressing.scope() === address.scope &&
+        fill(value, checkOptions(this.#parts.where, FILL, given)),
     }
   }
 

@@ -1,0 +1,117 @@
+import { hasSubscribers } from 'node:diagnostics_channel'
+import { readFileSync } from 'node:fs'
+import { context, SpanStatusCode } from '@opentelemetry/api'
+import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks'
+import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics'
+import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-base'
+import { instrument } from '@tiercel/adapters/opentelemetry'
+import { registerMetrics } from '@tiercel/adapters/prometheus'
+import { promtool } from '@tiercel/testbed'
+import { Registry } from 'prom-client'
+import { expect, onTestFinished, test } from 'vitest'
+import { eventually, useFleet } from '../../core/test/support/fleet.js'
+
+const fleet = useFleet()
+const loader = (key) => (key === 'secret-bad' ? JSON.parse(key) : 1)
+
+async function use(a, b) {
+  await a.get('secret')
+  await b.get('secret')
+  await b.get('secret')
+  await a.invalidate('secret')
+  await eventually(() => expect(b.peek('secret')).toBeUndefined())
+  await b.get('secret-bad').catch(() => {})
+}
+
+test('Prometheus gets well-formed metrics that name no key, from several instances in one registry', async () => {
+  const registry = new Registry()
+  const [a, b] = await fleet.caches(2, 'odd "name"\n', { loader })
+  const { relay, tiercel } = await fleet.relayed({ namespace: 'other' })
+  const stops = [b.tiercel, tiercel].map((instance) => registerMetrics(instance, { registry }))
+  await use(a, b)
+  relay.cut()
+  await tiercel.cache('rows', {}).invalidate(1)
+  const text = await registry.metrics()
+  const labels = `fleet="${fleet.namespace}",cache="odd \\"name\\"\\n"`
+  for (const line of [
+    `tiercel_requests_total{${labels},result="local"} 1`,
+    `tiercel_requests_total{${labels},result="redis"} 1`,
+    `tiercel_load_failures_total{${labels}} 1`,
+    `tiercel_load_duration_seconds_count{${labels}} 2`,
+    'tiercel_breaker_open{fleet="other"} 1',
+    'tiercel_outbox_size{fleet="other"} 1',
+  ]) {
+    expect(text).toContain(line)
+  }
+  expect(text).not.toContain('secret')
+  expect(await promtool(['check', 'metrics'], { input: text })).toBe('')
+  for (const stop of stops) stop()
+  expect(hasSubscribers('tracing:tiercel:load:start')).toBe(false)
+})
+
+test('OpenTelemetry gets metrics, and spans under the request that started the load', async () => {
+  context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable())
+  onTestFinished(() => context.disable())
+  const reader = new (class extends MetricReader {
+    async onForceFlush() {}
+    async onShutdown() {}
+  })()
+  const exporter = new InMemorySpanExporter()
+  const tracerProvider = new BasicTracerProvider({ spanProcessors: [new SimpleSpanProcessor(exporter)] })
+  const [a, b] = await fleet.caches(2, 'rows', { loader })
+  onTestFinished(
+    instrument(b.tiercel, { tracerProvider, meterProvider: new MeterProvider({ readers: [reader] }) }),
+  )
+  const request = await tracerProvider
+    .getTracer('app')
+    .startActiveSpan('request', (span) => use(a, b).then(() => span.spanContext()))
+
+  const spans = exporter.getFinishedSpans()
+  const loads = spans
+    .filter(({ name }) => name === 'load rows')
+    .map((span) => [span.parentSpanContext.spanId, span.status.code])
+  expect(loads).toEqual([SpanStatusCode.UNSET, SpanStatusCode.ERROR].map((code) => [request.spanId, code]))
+  expect(spans.map(({ name }) => name)).toEqual(
+    expect.arrayContaining(['redis mget', 'redis claim', 'redis broadcast']),
+  )
+  expect(JSON.stringify(spans.map(({ attributes, status }) => [attributes, status]))).not.toContain('secret')
+  const { metrics } = (await reader.collect()).resourceMetrics.scopeMetrics[0]
+  const values = (name) =>
+    metrics.find(({ descriptor }) => descriptor.name === name).dataPoints.map(({ value }) => value)
+  expect([values('tiercel.requests'), values('tiercel.load.duration')]).toMatchObject([
+    [1, 1, 0, 1],
+    [{ count: 2 }],
+  ])
+})
+
+const rules = readFileSync(new URL('../monitoring/alerts.yml', import.meta.url), 'utf8')
+/** For each alert, a series while all is well, and then while it is not. */
+const TROUBLE = {
+  TiercelDegraded: ['degraded', '0x10 1x10'],
+  TiercelInvalidationsStuck: ['outbox_age_seconds', '5x10 40x10'],
+  TiercelStaleEntries: ['stale_entries_total', '3x10 4+1x10'],
+  TiercelLoadsFailing: ['load_failures_total', '0+1x10 30+20x10'],
+  TiercelSheddingLoads: ['shed_loads_total', '0x10 1+1x10'],
+  TiercelWriteBehindLagging: ['write_behind_lag_seconds', '1x10 90x10'],
+  TiercelWritesSetAside: ['write_behind_set_aside', '0x10 1x10'],
+  TiercelFeedLagging: ['feed_lag_seconds', '1x10 20x10'],
+  TiercelFeedLeaderless: ['feed_leading', '1x10 0x10'],
+}
+
+test('each alert is quiet while all is well, and fires when it is not', async () => {
+  expect(Array.from(rules.matchAll(/alert: (\w+)/g), ([, name]) => name)).toEqual(Object.keys(TROUBLE))
+  const tests = Object.entries(TROUBLE).map(([alert, [metric, values]]) => {
+    const firing = (time, value) => ({
+      expr: `count(ALERTS{alertname="${alert}",alertstate="firing"}) or vector(0)`,
+      eval_time: time,
+      exp_samples: [{ labels: '{}', value }],
+    })
+    const series = [
+      { series: `tiercel_${metric}`, values },
+      { series: 'tiercel_loads_total', values: '0+100x21' },
+    ]
+    return { interval: '1m', input_series: series, promql_expr_test: [firing('10m', 0), firing('20m', 1)] }
+  })
+  const files = { 'alerts.yml': rules, 'test.yml': JSON.stringify({ rule_files: ['alerts.yml'], tests }) }
+  expect(await promtool(['test', 'rules', 'test.yml'], { files })).toContain('SUCCESS')
+})
