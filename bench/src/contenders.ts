@@ -1,5 +1,5 @@
 import { Cluster, Redis } from 'ioredis'
-import { createTiercel, type PlainPolicy } from 'tiercel'
+import { type AnyPolicy, createTiercel } from 'tiercel'
 
 /** A URL, or the ports of a Cluster on loopback. */
 export type Target = string | number[]
@@ -10,7 +10,7 @@ export interface Setting<V> {
   readonly prefix: string
   readonly maxSize: number
   readonly lifeMs: number
-  readonly policy?: PlainPolicy
+  readonly policy?: AnyPolicy | undefined
   load(key: string): Promise<V | undefined>
 }
 

@@ -1,5 +1,6 @@
+import { adapterCases } from './adapter-cases.js'
 import type { Case } from './case.js'
 import { ownCases } from './own-cases.js'
 import { peerCases } from './peer-cases.js'
 
-export const CASES: Case[] = [...peerCases, ...ownCases]
+export const CASES: Case[] = [...peerCases, ...ownCases, ...adapterCases]

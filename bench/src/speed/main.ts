@@ -1,9 +1,16 @@
 import { parseArgs } from 'node:util'
-import { type RedisCluster, startCluster, startRedis } from '@tiercel/testbed'
+import {
+  type PostgresServer,
+  type RedisCluster,
+  startCluster,
+  startPostgres,
+  startRedis,
+} from '@tiercel/testbed'
 import { Forked } from '../forked.js'
 import { markdownTable, percentile, range } from '../workload.js'
 import type { Case } from './case.js'
 import { CASES } from './cases.js'
+import { prepareDatabase } from './database.js'
 
 const WARM_UP_MS = 700
 const GROUPS = [...new Set(CASES.map(({ group }) => group))]
@@ -36,6 +43,7 @@ if (flags.help || !(rounds >= 1 && ms > 0) || positionals.some((group) => !GROUP
 
 await using standalone = await startRedis()
 let cluster: RedisCluster | undefined
+let database: PostgresServer | undefined
 
 function contendersOf(entry: Case | undefined): string[] {
   return Object.keys(entry?.contenders ?? {}).filter((name) => new RegExp(flags.only).test(name))
@@ -44,6 +52,7 @@ function contendersOf(entry: Case | undefined): string[] {
 /** Each contender has its own process, and they take turns, so that a slow spell of the machine hits them alike. */
 async function measure(entry: Case): Promise<number[][]> {
   if (entry.isOnCluster) cluster ??= await startCluster()
+  if (entry.needsDatabase) database ??= await prepareDatabase(await startPostgres())
   const nodes = entry.isOnCluster && cluster ? cluster.nodes : [standalone]
   const redis = entry.isOnCluster ? nodes.map(({ port }) => port) : standalone.url
   const profile = flags.profile ? ['--cpu-prof', '--cpu-prof-dir=bench/results'] : []
@@ -51,7 +60,7 @@ async function measure(entry: Case): Promise<number[][]> {
     (name, n) =>
       new Forked(
         new URL('worker.ts', import.meta.url),
-        [CASES.indexOf(entry), name, { redis, prefix: `bench${n}` }],
+        [CASES.indexOf(entry), name, { redis, prefix: `bench${n}`, postgres: database?.url }],
         profile,
       ),
   )
@@ -88,4 +97,4 @@ for (const group of positionals.length > 0 ? positionals : GROUPS) {
   if (cases.length > 0)
     console.log(`\n${group}: operations a second, medians of ${rounds}\n\n${markdownTable(rows)}\n`)
 }
-await cluster?.stop()
+await Promise.all([cluster?.stop(), database?.kill()])

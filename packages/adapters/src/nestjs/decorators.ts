@@ -66,11 +66,14 @@ export function Cached(
   { key, tags, expireAfterWrite }: CachedOptions = {},
 ): AsyncMethodDecorator {
   const decorate = around(cache, (injected, args, loader) =>
-    injected.get(key ? key(...args) : args.length === 1 ? (args[0] as Key) : args.map((arg) => arg ?? null), {
-      loader,
-      tags: tags?.(...args),
-      expireAfterWrite,
-    }),
+    injected.get(
+      key ? key(...args) : args.length === 1 ? ((args as Key[])[0] as Key) : args.map((arg) => arg ?? null),
+      {
+        loader,
+        tags: tags?.(...args),
+        expireAfterWrite,
+      },
+    ),
   )
   return (target, name, descriptor) => {
     const used = defaultKeyed.get(target) ?? new Set()
@@ -93,7 +96,7 @@ export function Invalidates(
     injected.tiercel.invalidateAfter(async (changed) => {
       if (tags !== undefined) changed.tag(tags(...args))
       if (key !== undefined || (tags === undefined && !all))
-        await changed(injected, key ? key(...args) : (args[0] as Key))
+        await changed(injected, key ? key(...args) : ((args as Key[])[0] as Key))
       try {
         return await call()
       } finally {

@@ -34,12 +34,12 @@ class Prices {
 class Shop {
   constructor(
     private readonly prices: Prices,
-    @InjectCache(totals) private readonly totals: Cache<string, number>,
+    @InjectCache(totals) private readonly sums: Cache<string, number>,
   ) {}
 
   @Get('prices/:id')
   async read(@Param('id') id: string): Promise<object> {
-    return { price: await this.prices.find(id), total: await this.totals.get('all'), reads: Database.reads }
+    return { price: await this.prices.find(id), total: await this.sums.get('all'), reads: Database.reads }
   }
 
   @Cached(prices, { key: () => 'route' })

@@ -1,0 +1,29 @@
+export interface Scenario {
+  readonly name: string
+  readonly skew: number
+  /** The share of requests that write. */
+  readonly writes: number
+  /** The share of reads whose key does not exist. */
+  readonly madeUp?: number
+  /** Default: all the rows. */
+  readonly keys?: number
+  readonly lifeMs?: number
+  /** Default: the `--query-ms` flag. */
+  readonly queryMs?: number
+  readonly isCold?: boolean
+  /** Redis is frozen for this part of the run, given as shares of its length. */
+  readonly outage?: readonly [from: number, to: number]
+  /** As a multiple of the `--seconds` flag. */
+  readonly length?: number
+}
+
+export const SCENARIOS: Scenario[] = [
+  ...[0.8, 1.2].flatMap((skew) =>
+    [0.001, 0.02, 0.1].map((writes) => ({ name: `Zipf ${skew}, ${writes * 100}% writes`, skew, writes })),
+  ),
+  { name: 'Cold start', skew: 1.2, writes: 0, isCold: true },
+  { name: 'A hot key expires', skew: 0, writes: 0, keys: 1, lifeMs: 2000, queryMs: 50 },
+  { name: 'Mass expiry', skew: 0.8, writes: 0, lifeMs: 3000, length: 1.4 },
+  { name: 'Made-up keys', skew: 1.2, writes: 0, madeUp: 0.5 },
+  { name: 'Redis outage', skew: 1.2, writes: 0.02, outage: [0.15, 0.65], length: 2 },
+]
