@@ -29,10 +29,8 @@ const TEXTS = { ...NUMBERS, scenario: '', only: '', out: 'bench/results' }
 const options = Object.fromEntries(
   Object.entries(TEXTS).map(([name, value]) => [name, { type: 'string' as const, default: String(value) }]),
 )
-const flags = parseArgs({ options: { ...options, help: { type: 'boolean' } } }).values as Record<
-  keyof typeof TEXTS | 'help',
-  string
->
+const { values } = parseArgs({ options: { ...options, help: { type: 'boolean' } } })
+const flags = values as Record<string, unknown> as Record<keyof typeof TEXTS | 'help', string>
 const [rate, processes, seconds, rows, maxSize, queryMs] = Object.keys(NUMBERS).map((name) =>
   Number(flags[name as keyof typeof NUMBERS]),
 ) as [number, number, number, number, number, number]
