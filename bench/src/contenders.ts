@@ -22,6 +22,8 @@ export interface Contender<V> {
   invalidate(key: string): Promise<unknown>
   /** Hits by tier so far, where the cache tells. */
   hits?(): { local: number; redis: number }
+  /** Only where an idle cache would go on sending commands. */
+  close?(): Promise<unknown>
 }
 
 type Open = <V extends { id: string }>(setting: Setting<V>) => Promise<Contender<V>>
@@ -53,6 +55,7 @@ const tiercel: Open = async ({ redis, prefix, maxSize, lifeMs, load, policy }) =
     set: (key, value) => cache.set(key, value as never),
     invalidate: (key) => cache.invalidate(key),
     hits: () => ({ local: cache.stats().localHits, redis: cache.stats().redisHits }),
+    close: () => instance.close(),
   }
 }
 

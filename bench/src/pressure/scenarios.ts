@@ -22,7 +22,7 @@ export const SCENARIOS: Scenario[] = [
     [0.001, 0.02, 0.1].map((writes) => ({ name: `Zipf ${skew}, ${writes * 100}% writes`, skew, writes })),
   ),
   { name: 'Cold start', skew: 1.2, writes: 0, isCold: true },
-  { name: 'A hot key expires', skew: 0, writes: 0, keys: 1, lifeMs: 2000, queryMs: 50 },
+  { name: 'A hot key expires', skew: 0, writes: 0, keys: 1, lifeMs: 2000, queryMs: 50, length: 1.7 },
   { name: 'Mass expiry', skew: 0.8, writes: 0, lifeMs: 3000, length: 1.4 },
   { name: 'Made-up keys', skew: 1.2, writes: 0, madeUp: 0.5 },
   { name: 'Redis outage', skew: 1.2, writes: 0.02, outage: [0.15, 0.65], length: 2 },

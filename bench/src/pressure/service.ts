@@ -101,6 +101,7 @@ async function run(startAt: number, ms: number): Promise<Log> {
   while (ended < count && machineTime() < startAt + ms + STRAGGLERS_WITHIN) await sleep(5)
   const after = cache.hits?.()
   const hits = after && { local: after.local - (before.local ?? 0), redis: after.redis - (before.redis ?? 0) }
+  await cache.close?.()
   return { reads, commits, failed: count - succeeded, hits }
 }
 
