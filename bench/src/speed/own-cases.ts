@@ -126,8 +126,8 @@ export const ownCases: Case[] = [
   ]),
   {
     ...compare('options', 'Redis hit, shards: 4, on a Cluster', 64, read, {
-      with: fromRedis({ policy: { shards: 4 } }),
-      without: fromRedis(),
+      with: fromRedis({ keys: 500, policy: { maxSize: 0, shards: 4 } }),
+      without: fromRedis({ keys: 500, policy: { maxSize: 0 } }),
     }),
     isOnCluster: true,
   },

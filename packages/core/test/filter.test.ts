@@ -112,6 +112,24 @@ describe.each([
   })
 })
 
+test.each([
+  ['with Redis', () => fleet.instance()],
+  ['without Redis', () => open({ redis: false })],
+])('%s, a filter knows the keys of a cache with scope and hashKeys', async (_name, instance) => {
+  for (const hashKeys of [false, true]) {
+    const filter = bloomFilter({ capacity: 10, keys: () => [1, ['a', 2]] })
+    const cache = (await instance()).cache(`${hashKeys}`, {
+      filter,
+      hashKeys,
+      scope: () => 'tenant',
+      loader: () => 'row',
+    })
+    await cache.filter.rebuild()
+    await cache.invalidate(3)
+    expect(await cache.getMany([1, ['a', 2], 3, 4])).toEqual(['row', 'row', 'row', undefined])
+  }
+})
+
 test('removals, repeated or of keys that never were, turn away no other key', async () => {
   const { cache, source, built } = await filtered(cuckooFilter, { errorRate: 0.5 })
   await built()

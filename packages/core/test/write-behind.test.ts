@@ -118,6 +118,20 @@ test('close flushes, and without Redis a put writes through', async () => {
   expect([shared.source.rows.get('1'), solo.source.rows.get('1')]).toEqual(['new', 'new'])
 })
 
+test('close waits for a flush that is under way', async () => {
+  const { cache, writer, source } = await behind({ flushEvery: 10 })
+  const closing = new Promise((resolve) => {
+    writer.mockImplementationOnce(async ([{ key, value }]) => {
+      resolve(cache.tiercel.close())
+      await new Promise((wake) => setTimeout(wake, 100))
+      source.set(key, value)
+    })
+  })
+  await cache.put(1, 'new')
+  await closing
+  expect([source.rows.get('1'), await fleet.client.keys(`${fleet.namespace}*:pending`)]).toEqual(['new', []])
+})
+
 test('a write stored in format 1 is flushed, and one of an unknown format is kept', async () => {
   const prefix = `${fleet.namespace}:#behind:{likes/2}`
   const stored = Buffer.from('014318de76816d8000730092c0a66b6574746c65', 'hex')

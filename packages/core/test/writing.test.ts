@@ -78,6 +78,7 @@ describe.each([
     const { source, cache } = await make({ version: (row) => row.v })
     await cache.set(1, { v: 5 })
     await cache.set(1, { v: 4 })
+    await cache.refresh(1, { loader: () => ({ v: 3 }) })
     expect(await cache.get(1)).toEqual({ v: 5 })
     source.set(1, { v: 6 })
     await cache.invalidate(1, { version: 7 })

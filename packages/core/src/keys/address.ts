@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { check, label } from '../report/options.js'
 import { decodeKey, encodeKey, type KeyId, shapeOf } from './key.js'
 
@@ -24,6 +24,9 @@ export class Addressing {
   readonly #where: string
   readonly #scope: AddressingOptions['scope']
   readonly #hashed: boolean
+  /** The last tenant that was met, and what its ids start with. Calls come in runs of one tenant. */
+  #latest = '-'
+  #prefix = '"-"/'
 
   constructor(where: string, { scope, hashKeys = false }: AddressingOptions) {
     this.#where = where
@@ -34,12 +37,19 @@ export class Addressing {
   /** The tenant of this call, or `undefined` in a cache without `scope`. Throws rather than mix tenants. */
   scope(given?: Scope): string | undefined {
     if (given !== undefined) return scopeText(this.#where, given)
-    return this.#scope === undefined ? undefined : scopeText(this.#where, this.#scope())
+    if (this.#scope === undefined) return undefined
+    const present = this.#scope()
+    return present === this.#latest ? this.#latest : scopeText(this.#where, present)
   }
 
   id(key: unknown, scope: string | undefined): KeyId {
-    const id = this.#hashed ? hash(encodeKey(key)) : encodeKey(key)
-    return scope === undefined ? id : `${JSON.stringify(scope)}/${id}`
+    const id = this.#hashed ? digest(encodeKey(key)) : encodeKey(key)
+    if (scope === undefined) return id
+    if (scope !== this.#latest) {
+      this.#latest = scope
+      this.#prefix = `${JSON.stringify(scope)}/`
+    }
+    return this.#prefix + id
   }
 
   of(key: unknown, given?: Scope): Address {
@@ -89,6 +99,6 @@ export function splitId(id: KeyId): { scope: string | undefined; bare: KeyId } {
   return { scope: JSON.parse(match[1] as string), bare: match.input.slice(match[0].length) }
 }
 
-function hash(id: KeyId): string {
-  return `#${createHash('sha256').update(String(id)).digest('base64url')}`
+function digest(id: KeyId): string {
+  return `#${hash('sha256', String(id), 'base64url')}`
 }

@@ -23,18 +23,19 @@ export interface LocalOptions {
 }
 
 const MOST_ABSENT = 10_000
+/** Stands in until the first entry, so that a cache which holds nothing takes no room. */
+const EMPTY = createStore<LocalEntry>({ eviction: 'lru', maxSize: 1, onEvict() {} })
 
 /** One cache's entries in process memory. It stores and removes; whether an entry may be used is the reader's question. */
 export class LocalTier {
   readonly hotKeys = new HotKeys()
   readonly #options: LocalOptions
   readonly #sweeper: Sweeper<LocalEntry>
-  #store: Store<LocalEntry>
+  #store = EMPTY
   #absent: Store<LocalEntry> | undefined
 
   constructor(options: LocalOptions) {
     this.#options = options
-    this.#store = this.#open(options.maxSize)
     this.#sweeper = new Sweeper(
       options.clock,
       () => [...this.entries()],
@@ -72,7 +73,10 @@ export class LocalTier {
     if (absentApart && entry.isAbsent) {
       this.#absent ??= this.#open(Math.min(maxSize, MOST_ABSENT))
       this.#absent.set(id, entry)
-    } else this.#store.set(id, entry)
+      return
+    }
+    if (this.#store === EMPTY) this.#store = this.#open(maxSize)
+    this.#store.set(id, entry)
   }
 
   remove(id: KeyId, cause: RemovalCause): void {
@@ -84,7 +88,7 @@ export class LocalTier {
   clear(cause: RemovalCause): void {
     if (this.size === 0) return
     const stores = [this.#store, this.#absent]
-    this.#store = this.#open(this.#options.maxSize)
+    this.#store = EMPTY
     this.#absent = undefined
     this.#sweeper.stop()
     for (const store of stores) visitInTurns(store?.values() ?? [], (entry) => this.#left(entry, cause))
@@ -109,7 +113,7 @@ export class LocalTier {
       counts.evictions++
       this.#left(entry, 'size')
     }
-    return createStore({ eviction, maxSize: Math.max(1, maxSize), maxWeight, onEvict })
+    return createStore({ eviction, maxSize, maxWeight, onEvict })
   }
 
   #left(entry: LocalEntry, cause: RemovalCause): void {

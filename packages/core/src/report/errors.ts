@@ -50,7 +50,7 @@ export class ClosedError extends TiercelError {
 }
 
 export function toError(thrown: unknown): Error {
-  return thrown instanceof Error ? thrown : new Error(String(thrown))
+  return thrown instanceof Error ? thrown : new Error(typeof thrown === 'string' ? thrown : show(thrown))
 }
 
 /** A short rendering of a user's input for an error message. */

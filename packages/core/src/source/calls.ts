@@ -50,6 +50,7 @@ class Context implements LoadContext {
 export class Calls {
   readonly #parts: CallsParts
   readonly #timers = new Set<NodeJS.Timeout>()
+  #isClosed = false
 
   constructor(parts: CallsParts) {
     this.#parts = parts
@@ -102,7 +103,7 @@ export class Calls {
         },
         Math.min(loadTimeout, LONGEST_DELAY),
       )
-      this.#timers.add(timer)
+      this.#timers.add(this.#isClosed ? timer.unref() : timer)
       if (shield === undefined) start()
       else if (!shield.admit(start)) {
         this.#timers.delete(timer)
@@ -123,6 +124,7 @@ export class Calls {
 
   /** Running loads may still finish, but no longer keep the process alive. */
   close(): void {
+    this.#isClosed = true
     for (const timer of this.#timers) timer.unref()
   }
 

@@ -28,6 +28,8 @@ export async function reload(
     awaitAnswer(where, {}, (waiter) => load.join(waiter)),
     claimNow(parts, load, Seen.everything).then(() => loadFromSource(parts, load, true)),
   ])
+  // The source was behind the cache, whose newer version stays.
+  if (fill === 'tooOld') return entry?.take()
   if (fill !== 'stored') await invalidator.invalidate(id)
   else {
     const change = { operation: Operation.notify, id }

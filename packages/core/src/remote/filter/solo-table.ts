@@ -4,33 +4,33 @@ import type { Build, FilterTable, Lookup } from './table.js'
 
 /** The filter of an instance without Redis: the ids themselves. */
 export class SoloTable implements FilterTable {
-  #live: Set<KeyId> | undefined
-  #next: Set<KeyId> | undefined
+  #live: Set<string> | undefined
+  #next: Set<string> | undefined
 
   async lookup(id: KeyId): Promise<Lookup> {
-    return { mayExist: this.#live?.has(id) ?? true, needsBuild: this.#live === undefined }
+    return { mayExist: this.#live?.has(String(id)) ?? true, needsBuild: this.#live === undefined }
   }
 
   async admit(ids: readonly KeyId[]): Promise<void> {
-    for (const id of ids) for (const table of [this.#live, this.#next]) table?.add(splitId(id).bare)
+    for (const id of ids) for (const table of [this.#live, this.#next]) table?.add(String(splitId(id).bare))
   }
 
   async remove(ids: readonly KeyId[]): Promise<void> {
-    for (const id of ids) this.#live?.delete(id)
+    for (const id of ids) this.#live?.delete(String(id))
   }
 
   async begin(onlyIfNeeded: boolean): Promise<Build | undefined> {
     if (this.#next !== undefined || (onlyIfNeeded && this.#live !== undefined)) return undefined
-    const table = new Set<KeyId>()
+    const table = new Set<string>()
     this.#next = table
-    const end = (live: Set<KeyId> | undefined): void => {
+    const end = (live: Set<string> | undefined): void => {
       if (this.#next !== table) return
       this.#live = live
       this.#next = undefined
     }
     return {
       async add(ids): Promise<void> {
-        for (const id of ids) table.add(id)
+        for (const id of ids) table.add(String(id))
       },
       async finish(): Promise<boolean> {
         end(table)

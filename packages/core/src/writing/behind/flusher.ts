@@ -59,6 +59,7 @@ export class Flusher implements Room {
   readonly #round: RoundOptions
   readonly #seen = new Map<Partition, WriteBehindStats>()
   #cancel: Cancel | undefined
+  #ticking: Promise<void> | undefined
   #failures = 0
   #isClosed = false
 
@@ -85,7 +86,7 @@ export class Flusher implements Room {
   }
 
   make(): void {
-    if (this.#cancel !== undefined && this.#failures === 0) void this.#tick()
+    if (this.#cancel !== undefined && this.#failures === 0) this.#ticking = this.#tick()
   }
 
   /** Resolves once every write that the fleet made before this call is in the source. */
@@ -134,11 +135,12 @@ export class Flusher implements Room {
   async close(): Promise<void> {
     this.#isClosed = true
     this.#cancel?.()
+    await this.#ticking
     await flushRound(this.#round, this.#options.partitions.all, false)
   }
 
   #schedule(ms: number): void {
-    if (!this.#isClosed) this.#cancel = after(ms, () => this.#tick(), { unref: true })
+    if (!this.#isClosed) this.#cancel = after(ms, () => (this.#ticking = this.#tick()), { unref: true })
   }
 
   async #tick(): Promise<void> {
