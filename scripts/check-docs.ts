@@ -5,7 +5,7 @@ import { promisify } from 'node:util'
 import { startRedis } from '@tiercel/testbed'
 
 const OUT = '.snippets'
-const BLOCKS = /<!-- (declare|setup)\n(.*?)-->|^```ts( run)?\n(.*?)^```|^````.*?^````/gms
+const BLOCKS = /<!-- (declare)\n(.*?)-->|^```ts( run| step)?\n(.*?)^```|^````.*?^````/gms
 const GLOBALS = `declare const tiercel: import('tiercel').Tiercel\ndeclare const db: any\n`
 
 interface Snippet {
@@ -18,11 +18,14 @@ function snippetsOf(page: string): Snippet[] {
   const text = readFileSync(page, 'utf8')
   const snippets: Snippet[] = []
   let declared: string[] = []
-  let setup = ''
+  const steps: string[] = []
   for (const { 1: comment, 2: hidden = '', 3: run, 4: code, index } of text.matchAll(BLOCKS)) {
     if (comment === 'declare') declared = [...declared, ...hidden.split('\n')]
-    if (comment === 'setup') setup = hidden
     if (code === undefined) continue
+    if (run === ' step') {
+      steps.push(code)
+      continue
+    }
     const isShadowed = (line: string): boolean => {
       const name = /^declare \w+ (\w+)/.exec(line)?.[1]
       return new RegExp(
@@ -30,16 +33,16 @@ function snippetsOf(page: string): Snippet[] {
         'm',
       ).test(code)
     }
-    const before = run ? setup : declared.filter((line) => !isShadowed(line)).join('\n')
+    const before = run ? '' : declared.filter((line) => !isShadowed(line)).join('\n')
     const file = `${page.replaceAll('/', '-')}-${text.slice(0, index).split('\n').length}.mts`
     snippets.push({
       file: join(OUT, file),
       source: `${before}\n${code}\nexport {}\n`,
       runs: run !== undefined,
     })
-    setup = ''
   }
-  return snippets
+  const whole = { file: join(OUT, `${page.replaceAll('/', '-')}.mts`), source: steps.join('\n'), runs: true }
+  return steps.length === 0 ? snippets : [...snippets, whole]
 }
 
 function anchorsOf(page: string): string[] {

@@ -19,9 +19,12 @@ test('parameters that differ have different keys', () => {
     Number.NaN,
     true,
   )
-  const parameters = fc.array(fc.oneof(leaf, fc.array(leaf, { maxLength: 1 }), fc.record({ a: leaf }, { noNullPrototype: true })), {
-    maxLength: 2,
-  })
+  const parameters = fc.array(
+    fc.oneof(leaf, fc.array(leaf, { maxLength: 1 }), fc.record({ a: leaf }, { noNullPrototype: true })),
+    {
+      maxLength: 2,
+    },
+  )
   fc.assert(
     fc.property(
       parameters,
