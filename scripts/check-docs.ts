@@ -85,7 +85,7 @@ const compilerOptions = {
 }
 writeFileSync(
   join(OUT, 'tsconfig.json'),
-  JSON.stringify({ extends: '../tsconfig.json', compilerOptions, include: ['.'] }),
+  JSON.stringify({ extends: '../tsconfig.json', compilerOptions, include: ['*.mts', '*.d.ts'] }),
 )
 execFileSync('npx', ['tsc', '-p', OUT], { stdio: 'inherit' })
 
