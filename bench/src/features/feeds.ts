@@ -30,7 +30,8 @@ async function measure(kind: 'postgres' | MysqlFlavour): Promise<(string | numbe
 
   const times: number[] = []
   for (const id of range(500)) {
-    await cache.get(id)
+    // A new feed clears its caches, which may overtake the first load.
+    while (cache.peek(id) === undefined) await cache.get(id)
     const gone = new Promise<void>((resolve) => (evicted = resolve))
     times.push(
       await timed(() => Promise.all([db.query(`update products set price = 2 where id = ${id}`), gone])),
