@@ -12,7 +12,7 @@ import type { Case } from './case.js'
 import { CASES } from './cases.js'
 import { prepareDatabase } from './database.js'
 
-const WARM_UP_MS = 700
+const WARM_UP_MS = 2000
 const GROUPS = [...new Set(CASES.map(({ group }) => group))]
 const HELP = `Usage: npm run bench -- [GROUP…] [options]
 

@@ -4,6 +4,7 @@ import type { LocalTier, RemovalCause } from '../local/local-tier.js'
 import type { TagCells } from '../local/tag-cells.js'
 import type { Trust } from '../local/trust.js'
 import type { Lease, Member } from '../remote/tier.js'
+import { ShortLivedMap, ShortLivedSet } from '../time/short-lived.js'
 import type { Load } from './load.js'
 
 /** All that one cache holds in memory and that an invalidation must reach: local entries and running loads. */
@@ -12,9 +13,9 @@ export class Holdings implements Member {
   readonly trust: Trust
   readonly #cells: TagCells
   readonly #release: (lease: Lease) => void
-  readonly #running = new Map<KeyId, Load>()
+  readonly #running = new ShortLivedMap<KeyId, Load>()
   /** Also those that are no longer registered. */
-  readonly #leased = new Set<Load>()
+  readonly #leased = new ShortLivedSet<Load>()
   /** How many writes this instance is making to each key. */
   readonly #writing = new Map<KeyId, number>()
 
@@ -99,7 +100,7 @@ export class Holdings implements Member {
   dropAll(cause: RemovalCause): void {
     this.local.clear(cause)
     for (const load of this.#running.values()) this.unregister(load)
-    for (const load of this.#leased) this.giveUpLease(load)
+    for (const load of this.#leased.values()) this.giveUpLease(load)
   }
 
   gap(): void {

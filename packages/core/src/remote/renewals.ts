@@ -2,6 +2,7 @@ import { type Cancel, every } from '@tiercel/invalidation'
 import { Batcher } from '../redis/batcher.js'
 import type { Router } from '../redis/router.js'
 import { ignore } from '../report/reporter.js'
+import { ShortLivedSet } from '../time/short-lived.js'
 import { LEASE_MS, MARKER_MS } from './scripts/guard.js'
 import { renewScript } from './scripts/renew.js'
 
@@ -15,8 +16,8 @@ const RENEW_EVERY = LEASE_MS / 4
 
 /** Keeps this instance's leases and markers standing for as long as their work runs. */
 export class Renewals {
-  readonly leases = new Set<Hold>()
-  readonly markers = new Set<Hold>()
+  readonly leases = new ShortLivedSet<Hold>()
+  readonly markers = new ShortLivedSet<Hold>()
   readonly #batcher: Batcher<Hold & { ms: number }>
 
   readonly #stop: Cancel
@@ -37,8 +38,8 @@ export class Renewals {
       )
     this.#batcher = new Batcher({ send })
     this.#stop = every(RENEW_EVERY, () => {
-      for (const { key, token } of this.leases) this.#batcher.add({ key, token, ms: LEASE_MS })
-      for (const { key, token } of this.markers) this.#batcher.add({ key, token, ms: MARKER_MS })
+      for (const { key, token } of this.leases.values()) this.#batcher.add({ key, token, ms: LEASE_MS })
+      for (const { key, token } of this.markers.values()) this.#batcher.add({ key, token, ms: MARKER_MS })
     })
   }
 
@@ -49,7 +50,7 @@ export class Renewals {
   /** Gives the leases back, so that nobody waits for a load that will not be filled. */
   async close(): Promise<void> {
     this.#stop()
-    for (const lease of this.leases) this.release(lease, 0)
+    for (const lease of this.leases.values()) this.release(lease, 0)
     await this.#batcher.drained()
   }
 }

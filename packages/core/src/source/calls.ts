@@ -3,6 +3,7 @@ import { LoadTimeoutError, OverloadError, show } from '../report/errors.js'
 import type { Counts } from '../report/stats.js'
 import { loadChannel } from '../report/tracing.js'
 import type { Clock } from '../time/clock.js'
+import { ShortLivedSet } from '../time/short-lived.js'
 import type { Shield } from './shield.js'
 import type { LoadContext, Request } from './source.js'
 
@@ -49,7 +50,7 @@ class Context implements LoadContext {
 /** Every call of a loader passes here, to be shielded, timed out, counted and traced. */
 export class Calls {
   readonly #parts: CallsParts
-  readonly #timers = new Set<NodeJS.Timeout>()
+  readonly #timers = new ShortLivedSet<NodeJS.Timeout>()
   #isClosed = false
 
   constructor(parts: CallsParts) {
@@ -125,7 +126,7 @@ export class Calls {
   /** Running loads may still finish, but no longer keep the process alive. */
   close(): void {
     this.#isClosed = true
-    for (const timer of this.#timers) timer.unref()
+    for (const timer of this.#timers.values()) timer.unref()
   }
 
   #trace(keys: number, loader: (context: LoadContext) => unknown, context: LoadContext): unknown {

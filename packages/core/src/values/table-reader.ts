@@ -42,20 +42,25 @@ export class StructureReader {
 }
 
 /**
- * An object literal is the only way to have V8 allocate an object in its final shape. Names reach the code
- * only as JSON strings. Gives nothing in a process that forbids code generation.
+ * V8 allocates an object in its final shape only from a literal or a constructor. While a cache fills, all
+ * of a literal's objects survive, so V8 would allocate them in the old generation for ever after, where they
+ * keep evicted values alive. Names reach the code only as JSON strings. Gives nothing for a name that
+ * assignment might not make an own property, or in a process that forbids code generation.
  */
 function compile(names: Structure): StructureReader['read'] | undefined {
-  const literal = (part: (i: number) => string): string =>
-    `{${names.map((name, i) => `${JSON.stringify(name)}:${part(i)}`)}}`
-  const copy = literal((i) => `taken(parts[${i}])`)
+  if (names.some((name) => name in Object.prototype)) return undefined
+  const list = (part: (i: number) => string): string => names.map((_, i) => part(i)).join()
+  const parts = list((i) => `v${i}`)
+  const copy = `new Plain(${list((i) => `taken(parts[${i}])`)})`
   const source = `
-    const builder = { open: (parts) => (${copy}), frozen: (parts) => Object.freeze(${copy}) }
+    const Plain = function Object(${parts}) { ${list((i) => `this[${JSON.stringify(names[i])}] = v${i}`)} }
+    Plain.prototype = Object.prototype
+    const builder = { open: (parts) => ${copy}, frozen: (parts) => Object.freeze(${copy}) }
     return (reader) => {
       const copies = reader.copies
       ${names.map((_, i) => `const v${i} = reader.read()`).join('\n')}
-      if (reader.copies === copies) return reader.protect(${literal((i) => `v${i}`)})
-      return reader.defer(builder, [${names.map((_, i) => `v${i}`)}])
+      if (reader.copies === copies) return reader.protect(new Plain(${parts}))
+      return reader.defer(builder, [${parts}])
     }`
   try {
     return new Function('taken', source)(taken)
