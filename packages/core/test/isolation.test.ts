@@ -39,6 +39,16 @@ test('no two caches or keys collide, whatever their text', async () => {
   }
 })
 
+test('get keeps apart keys that differ only in a lone surrogate, and can invalidate them', async () => {
+  const cache = (await fleet.instance()).cache('rows', { loader: (key) => key })
+  const keys = ['a\ud800', 'a\ud801', 'a\ufffd']
+  for (const key of [...keys, ...keys]) expect(await cache.get(key)).toBe(key)
+  expect(cache.stats()).toMatchObject({ loads: 3, localHits: 3 })
+  await cache.invalidateMany(keys)
+  expect(cache.stats().size).toBe(0)
+  await expect(cache.get('\ud800'.repeat(10_000))).rejects.toThrow('is longer than')
+})
+
 test('applications that differ only in database number or keyPrefix share nothing', async () => {
   const { host, port } = fleet.deployment.nodes[0]
   const client = new Redis({ host, port, keyPrefix: 'app:' })

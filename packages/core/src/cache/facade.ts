@@ -1,6 +1,6 @@
 import type { AuditOptions, AuditResult } from '../audit/audits.js'
 import { type Address, type Addressing, type Scope, splitId } from '../keys/address.js'
-import { type KeyId, simpleId } from '../keys/key.js'
+import { type KeyId, likelyId } from '../keys/key.js'
 import { checkIterable, listKeys } from '../keys/list.js'
 import type { Call, Mode } from '../loading/load.js'
 import type { Reader } from '../loading/reader.js'
@@ -46,7 +46,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
 
   get(key: unknown, options?: unknown): Promise<unknown> {
     // The commonest call has a path of its own, short enough for V8 to inline whole.
-    const id = options === undefined && this.#hasBareIds ? simpleId(key) : undefined
+    const id = options === undefined && this.#hasBareIds ? likelyId(key) : undefined
     if (id === undefined) return this.#read(key, 'read', options)
     const entry = this.#reader.hit(id, undefined)
     return entry?.promise ?? this.#answer(entry, id, key)
@@ -220,7 +220,9 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   }
 
   #answer(entry: LocalEntry | undefined, id: KeyId, key: unknown): Promise<unknown> {
-    return entry?.answer() ?? this.#miss({ id, key, scope: undefined }, 'read', undefined)
+    if (entry !== undefined) return entry.answer()
+    if (typeof id === 'string' && !id.isWellFormed()) return this.#read(key, 'read', undefined)
+    return this.#miss({ id, key, scope: undefined }, 'read', undefined)
   }
 
   #miss(address: Address, mode: Mode, call: Call | undefined): Promise<unknown> {

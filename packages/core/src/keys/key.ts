@@ -35,12 +35,15 @@ export function encodeKey(key: unknown): KeyId {
   return idOfOther(key)
 }
 
-/** The id of a key that plainly is its own, as most are; otherwise `undefined`. */
-export function simpleId(key: unknown): KeyId | undefined {
+/**
+ * The key itself, if it looks like its own id, as most do. No other key has that id, so it may be looked up.
+ * It is not fit to be stored: a string with a lone surrogate has another id, and is too slow to tell here.
+ */
+export function likelyId(key: unknown): KeyId | undefined {
   if (typeof key === 'number') return (key | 0) === key ? key | 0 : undefined
   if (typeof key !== 'string' || key.length === 0 || key.length > MAX_LENGTH) return undefined
   const first = key.charCodeAt(0)
-  return first > NINE && first !== BRACKET && first !== BRACE && key.isWellFormed() ? key : undefined
+  return first > NINE && first !== BRACKET && first !== BRACE ? key : undefined
 }
 
 /** One letter for each string (`s`), number (`n`) and bigint (`b`) in a valid key: what its id leaves out. */

@@ -59,9 +59,9 @@ local function apply()
   for i, key in ipairs(KEYS) do
     local operation = operations:sub(i, i)
     local head = plain and operation == '${Operation.invalidate}' and redis.pcall('GETRANGE', key, '0', '4')
-    if head == '' or head == unguarded then
+    if head == unguarded then
       redis.call('DEL', key)
-    elseif operation ~= '${Operation.notify}' then
+    elseif head ~= '' and operation ~= '${Operation.notify}' then
       local outcome = change(key, operation, holdOff, ARGV[2 * i + 1] or '', tonumber(ARGV[2 * i + 2] or ''))
       if outcome ~= ${Changed.done} then table.insert(outcomes, { i - 1, outcome }) end
     end
