@@ -149,3 +149,15 @@ test('releases with different schemaVersions share a key in peace, and an invali
   await one.invalidate(1)
   expect([await one.get(1), await two.get(1)]).toEqual(['v1:3', 'v2:4'])
 })
+
+test.each(['frozen', 'copied'])(
+  'a structure that has become common is still plain when %s',
+  async (values) => {
+    const row = (id) => ({ id, 'a"b': new Date(id), odd: { constructor: id, toString: 'text' } })
+    const [cache] = await fleet.caches(1, 'rows', { loader: row, values })
+    const rows = await cache.getMany(range(200))
+    expect(rows).toStrictEqual(range(200).map(row))
+    expect(Object.getPrototypeOf(rows[199])).toBe(Object.prototype)
+    expect(structuredClone(rows[199])).toEqual(row(199))
+  },
+)
