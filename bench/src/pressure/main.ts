@@ -75,6 +75,9 @@ async function measure(
   scenario: Scenario,
   prefix: string,
 ): Promise<Result> {
+  // An overloaded run leaves queries in its pools, which must not count against this one.
+  for (let before = -1; before !== (await queriesSoFar()); await sleep(SAMPLE_MS))
+    before = await queriesSoFar()
   await db.query(
     `truncate products; insert into products select n, 1, repeat('x', 360) from generate_series(0, ${rows - 1}) n`,
   )
