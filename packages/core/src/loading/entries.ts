@@ -1,6 +1,6 @@
 import type { Address, Addressing } from '../keys/address.js'
 import { entryTags, NO_TAGS } from '../keys/tags.js'
-import { LocalEntry } from '../local/entry.js'
+import { Extra, LocalEntry } from '../local/entry.js'
 import { type Contents, NO_NOTES, type Notes } from '../remote/record.js'
 import type { Lease, Sighted } from '../remote/tier.js'
 import { check, finite, numberRule, type Rule } from '../report/options.js'
@@ -47,7 +47,6 @@ export interface Draft {
 }
 
 const EMPTY = Buffer.alloc(0)
-const NO_CELLS: readonly never[] = []
 const weight = numberRule('zero or a positive number', (value) => value >= 0)
 const anyLife: Rule<number> = {
   expected: 'a duration such as "5m"',
@@ -166,15 +165,8 @@ export class Entries {
     const { expireAfterAccess, refreshAfterWrite = Number.POSITIVE_INFINITY, staleIfError = 0 } = lives
     const refreshAt = entry.writtenAt + refreshAfterWrite
     const end = Math.floor(Math.min(keepUntil, entry.expiresAt + staleIfError))
-    entry.extra = {
-      notes,
-      version: from.version,
-      keepUntil: end > entry.expiresAt ? end : Number.NEGATIVE_INFINITY,
-      latest: entry.until,
-      refreshAt,
-      refreshFailures: 0,
-      cells: NO_CELLS,
-    }
+    const standsUntil = end > entry.expiresAt ? end : Number.NEGATIVE_INFINITY
+    entry.extra = new Extra(notes, from.version, standsUntil, entry.until, refreshAt)
     if (expireAfterAccess !== undefined)
       entry.until = Math.min(entry.until, Math.floor(now + expireAfterAccess))
     const isPlain = expireAfterAccess === undefined && notes.tags.length === 0

@@ -5,8 +5,10 @@ import type { Notes } from '../remote/record.js'
 import { PerRead, taken } from '../values/per-read.js'
 import type { Cell } from './tag-cells.js'
 
+const NO_CELLS: readonly Cell[] = []
+
 /** What only some policies need. An entry without it is small, and its hits are checked in two comparisons. */
-export interface Extra {
+export class Extra {
   readonly notes: Notes
   /** NaN where there is none. */
   readonly version: number
@@ -15,8 +17,16 @@ export interface Extra {
   /** `until`, were it not for `expireAfterAccess`. */
   latest: number
   refreshAt: number
-  refreshFailures: number
-  cells: readonly Cell[]
+  refreshFailures = 0
+  cells: readonly Cell[] = NO_CELLS
+
+  constructor(notes: Notes, version: number, keepUntil: number, latest: number, refreshAt: number) {
+    this.notes = notes
+    this.version = version
+    this.keepUntil = keepUntil
+    this.latest = latest
+    this.refreshAt = refreshAt
+  }
 }
 
 async function copy(value: PerRead): Promise<unknown> {

@@ -42,10 +42,9 @@ export class StructureReader {
 }
 
 /**
- * V8 allocates an object in its final shape only from a literal or a constructor. While a cache fills, all
- * of a literal's objects survive, so V8 would allocate them in the old generation for ever after, where they
- * keep evicted values alive. Names reach the code only as JSON strings. Gives nothing for a name that
- * assignment might not make an own property, or in a process that forbids code generation.
+ * V8 allocates an object in its final shape only from a literal or a constructor, and a literal would be
+ * pretenured (see docs/architecture.md). Names reach the code only as JSON strings. Gives nothing for a name
+ * that assignment might not make an own property, or in a process that forbids code generation.
  */
 function compile(names: Structure): StructureReader['read'] | undefined {
   if (names.some((name) => name in Object.prototype)) return undefined
@@ -55,12 +54,13 @@ function compile(names: Structure): StructureReader['read'] | undefined {
   const source = `
     const Plain = function Object(${parts}) { ${list((i) => `this[${JSON.stringify(names[i])}] = v${i}`)} }
     Plain.prototype = Object.prototype
+    const arrayOf = (...parts) => parts
     const builder = { open: (parts) => ${copy}, frozen: (parts) => Object.freeze(${copy}) }
     return (reader) => {
       const copies = reader.copies
       ${names.map((_, i) => `const v${i} = reader.read()`).join('\n')}
       if (reader.copies === copies) return reader.protect(new Plain(${parts}))
-      return reader.defer(builder, [${parts}])
+      return reader.defer(builder, arrayOf(${parts}))
     }`
   try {
     return new Function('taken', source)(taken)

@@ -2,9 +2,15 @@ import type { KeyId } from '../../keys/key.js'
 import type { Bounds, Store, Weighted } from './bounds.js'
 import { Queue } from './queue.js'
 
-interface Slot<E> extends Weighted {
+class Slot<E extends Weighted> implements Weighted {
   readonly entry: E
-  uses: number
+  readonly weight: number
+  uses = 0
+
+  constructor(entry: E) {
+    this.entry = entry
+    this.weight = entry.weight
+  }
 }
 
 const MAX_USES = 3
@@ -43,7 +49,7 @@ export class S3FifoStore<E extends Weighted> implements Store<E> {
       return
     }
     const queue = this.#ghosts.remove(id) ? this.#main : this.#small
-    queue.push(id, { entry, weight: entry.weight, uses: 0 })
+    queue.push(id, new Slot(entry))
     while (this.size > maxSize || (this.#small.weight + this.#main.weight > maxWeight && this.size > 1)) {
       const from = this.#small.items.size > this.size / 10 ? this.#small : this.#main
       const slot = from.shift() as Slot<E>
