@@ -94,7 +94,7 @@ async function measure(
       .then(() => sleep((to - from) * ms))
       .then(redis.resume)
   const timeline: Result['timeline'] = []
-  for (let [at, count] = [startAt, firstQueries]; at < startAt + ms; ) {
+  for (let [at, count] = [startAt, firstQueries]; at + SAMPLE_MS < startAt + ms; ) {
     await sleep(SAMPLE_MS)
     const [next, now] = [await queriesSoFar(), machineTime()]
     timeline.push([(now - startAt) / 1000, Math.round(((next - count) * 1000) / (now - at))])
