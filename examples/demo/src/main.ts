@@ -48,7 +48,7 @@ async function cost(label: string, work: () => Promise<unknown>): Promise<void> 
   const [before, began] = [queries, performance.now()]
   await work()
   console.log(
-    `  ${label.padEnd(20)}${String(queries - before).padStart(5)} queries, ${Math.round(performance.now() - began)} ms`,
+    `  ${label.padEnd(20)}${String(queries - before).padStart(5)} ${queries - before === 1 ? 'query' : 'queries'}, ${Math.round(performance.now() - began)} ms`,
   )
 }
 
