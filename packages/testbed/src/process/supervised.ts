@@ -20,6 +20,7 @@ const KEPT_OUTPUT = 256 * 1024
 
 /**
  * Runs a command and sends it each signal named on standard input, confirming on standard error.
+ * What the command leaves running ends with it.
  * That input closes when this process dies, even by SIGKILL, and then the whole process group is killed: no server outlives its test.
  */
 const SUPERVISOR = `
@@ -27,10 +28,10 @@ exec 3<&0
 "$@" </dev/null 2>&1 3<&- &
 child=$!
 (trap '' PIPE; while read signal <&3; do kill -s "$signal" $child; echo >&2; done; kill -s KILL 0) &
-watcher=$!
 wait $child
 code=$?
-kill $watcher
+trap '' TERM
+kill 0
 exit $code`
 
 export function supervise(

@@ -1,5 +1,5 @@
 import { existsSync, readdirSync } from 'node:fs'
-import { mkdir, rm } from 'node:fs/promises'
+import { mkdir, readFile, rm, writeFile } from 'node:fs/promises'
 import { delimiter, join } from 'node:path'
 import { fetchOnce } from './fetch-folder.js'
 import { exec, onHost, which } from './host.js'
@@ -27,6 +27,14 @@ async function unpack(packages: string[], root: string): Promise<void> {
     if (file.endsWith('.deb')) await exec('dpkg', ['-x', file, root])
   }
   await rm(state, { recursive: true })
+  await relocateErlang(join(root, 'usr/lib/erlang/bin/erl'))
+}
+
+/** Debian's launcher names the system's folder, and heeds no variable. */
+async function relocateErlang(launcher: string): Promise<void> {
+  if (!existsSync(launcher)) return
+  const script = await readFile(launcher, 'utf8')
+  await writeFile(launcher, script.replaceAll('ROOTDIR=/usr/lib/erlang', 'ROOTDIR=$(realpath "$progdir/..")'))
 }
 
 export const debianRoute: Route = {
