@@ -5,7 +5,7 @@ import { promisify } from 'node:util'
 import { startRedis } from '@tiercel/testbed'
 
 const OUT = '.snippets'
-const BLOCKS = /<!-- (declare)\n(.*?)-->|^```ts( run| step)?\n(.*?)^```|^````.*?^````/gms
+const BLOCKS = /<!-- declare\n(.*?)-->|^```ts( run| step)?\n(.*?)^```|^````.*?^````/gms
 const GLOBALS = `declare const tiercel: import('tiercel').Tiercel\ndeclare const db: any\n`
 
 interface Snippet {
@@ -19,10 +19,10 @@ function snippetsOf(page: string): Snippet[] {
   const snippets: Snippet[] = []
   let declared: string[] = []
   const steps: string[] = []
-  for (const { 1: comment, 2: hidden = '', 3: run, 4: code, index } of text.matchAll(BLOCKS)) {
-    if (comment === 'declare') declared = [...declared, ...hidden.split('\n')]
+  for (const { 1: hidden, 2: mode, 3: code, index } of text.matchAll(BLOCKS)) {
+    if (hidden !== undefined) declared = [...declared, ...hidden.split('\n')]
     if (code === undefined) continue
-    if (run === ' step') {
+    if (mode === ' step') {
       steps.push(code)
       continue
     }
@@ -33,12 +33,13 @@ function snippetsOf(page: string): Snippet[] {
         'm',
       ).test(code)
     }
-    const before = run ? '' : declared.filter((line) => !isShadowed(line)).join('\n')
+    const runs = mode === ' run'
+    const before = runs ? '' : declared.filter((line) => !isShadowed(line)).join('\n')
     const file = `${page.replaceAll('/', '-')}-${text.slice(0, index).split('\n').length}.mts`
     snippets.push({
       file: join(OUT, file),
       source: `${before}\n${code}\nexport {}\n`,
-      runs: run !== undefined,
+      runs,
     })
   }
   const whole = { file: join(OUT, `${page.replaceAll('/', '-')}.mts`), source: steps.join('\n'), runs: true }

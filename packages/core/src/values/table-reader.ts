@@ -49,18 +49,19 @@ export class StructureReader {
 function compile(names: Structure): StructureReader['read'] | undefined {
   if (names.some((name) => name in Object.prototype)) return undefined
   const list = (part: (i: number) => string): string => names.map((_, i) => part(i)).join()
-  const parts = list((i) => `v${i}`)
+  const locals = list((i) => `v${i}`)
   const copy = `new Plain(${list((i) => `taken(parts[${i}])`)})`
+  // `arrayOf` stands in for an array literal, for the same reason.
   const source = `
-    const Plain = function Object(${parts}) { ${list((i) => `this[${JSON.stringify(names[i])}] = v${i}`)} }
+    const Plain = function Object(${locals}) { ${list((i) => `this[${JSON.stringify(names[i])}] = v${i}`)} }
     Plain.prototype = Object.prototype
     const arrayOf = (...parts) => parts
     const builder = { open: (parts) => ${copy}, frozen: (parts) => Object.freeze(${copy}) }
     return (reader) => {
       const copies = reader.copies
       ${names.map((_, i) => `const v${i} = reader.read()`).join('\n')}
-      if (reader.copies === copies) return reader.protect(new Plain(${parts}))
-      return reader.defer(builder, arrayOf(${parts}))
+      if (reader.copies === copies) return reader.protect(new Plain(${locals}))
+      return reader.defer(builder, arrayOf(${locals}))
     }`
   try {
     return new Function('taken', source)(taken)

@@ -20,8 +20,8 @@ const KEPT_OUTPUT = 256 * 1024
 
 /**
  * Runs a command and sends it each signal named on standard input, confirming on standard error.
- * What the command leaves running ends with it.
  * That input closes when this process dies, even by SIGKILL, and then the whole process group is killed: no server outlives its test.
+ * When the command ends by itself, so does whatever it has left running.
  */
 const SUPERVISOR = `
 exec 3<&0
