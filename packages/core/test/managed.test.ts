@@ -298,15 +298,17 @@ test('a Redis 300 ms away works on default settings, from the first write', asyn
 test('a far Redis is not reported as degraded, whichever connection is ready first', async () => {
   const relay = await started(startRelay(await started(startRedis())))
   relay.delay(150)
-  const logs = await Promise.all(
+  const fleet = await Promise.all(
     Array.from({ length: 30 }, async (_, index) => {
       await sleep(index * 50)
       const far = open({ redis: relay.url, namespace: `shop${index}` })
       await far.cache('rows', { loader: () => 1 }).invalidate(1)
-      return far.lines
+      return far
     }),
   )
-  expect(logs.flat()).toEqual([])
+  expect(fleet.flatMap(({ lines }) => lines)).toEqual([])
+  // Each takes a round trip, and at the test's end they would close one by one.
+  await Promise.all(fleet.map((far) => far.close({ timeout: 0 })))
 })
 
 describe('is refused with its cause and remedy:', () => {

@@ -353,7 +353,8 @@ test.each([
   ['bounded', 30],
   ['strong', 0],
 ])('without Redis, a %s cache runs two loads of a key at most', async (consistency, age) => {
-  const { relay, tiercel } = await fleet.relayed()
+  // Nothing here needs a reply from Redis, and the first read waits out the deadline.
+  const { relay, tiercel } = await fleet.relayed({ redisTimeout: '1s' })
   const { calls, loader, started } = held()
   const cache = tiercel.cache('rows', { loader, consistency, maxStaleness: 20 })
   relay.cut()

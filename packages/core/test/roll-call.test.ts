@@ -203,6 +203,19 @@ describe('Redis is emptied, once, when', () => {
     expect(outcomes(reader).at(-1)).toMatch(reason)
   }
 
+  /** A writer has come and gone behind the replica's back. Only `witness` was listening. */
+  async function witnessed() {
+    const stage = await failoverStage()
+    const [deaf, witness, writer] = [await stage.instance(), await stage.instance(), await stage.instance()]
+    await stage.warm(deaf)
+    await stage.detach()
+    deaf.relay.cut()
+    stage.source.set(1, 'new')
+    await writer.rows.invalidate(1)
+    await writer.close()
+    return { stage, deaf, witness }
+  }
+
   test('a member does not answer, and not again when it comes back', async () => {
     const { stage, reader, writer } = await crashed()
     await stage.arrive(reader)
@@ -227,14 +240,7 @@ describe('Redis is emptied, once, when', () => {
   })
 
   test('a witness that comes late has heard of one', async () => {
-    const stage = await failoverStage()
-    const [deaf, witness, writer] = [await stage.instance(), await stage.instance(), await stage.instance()]
-    await stage.warm(deaf)
-    await stage.detach()
-    deaf.relay.cut()
-    stage.source.set(1, 'new')
-    await writer.rows.invalidate(1)
-    await writer.close()
+    const { stage, deaf, witness } = await witnessed()
     await stage.crash(witness)
     await stage.arrive(deaf)
     await stage.arrive(witness)
@@ -264,14 +270,7 @@ describe('Redis is emptied, once, when', () => {
   })
 
   test('a witness that comes two failovers late has heard of one', async () => {
-    const stage = await failoverStage()
-    const [deaf, witness, writer] = [await stage.instance(), await stage.instance(), await stage.instance()]
-    await stage.warm(deaf)
-    await stage.detach()
-    deaf.relay.cut()
-    stage.source.set(1, 'new')
-    await writer.rows.invalidate(1)
-    await writer.close()
+    const { stage, deaf, witness } = await witnessed()
     for (const _ of range(2)) {
       await stage.crash(witness, deaf)
       await stage.arrive(deaf)
