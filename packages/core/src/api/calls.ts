@@ -7,7 +7,7 @@ export type Delivery = 'delivered' | 'queued'
 
 /**
  * Only `'delivered'` means that the value was stored. `'queued'`: Redis is away, and the key's invalidation will be
- * retried. `'skipped'`: the cache is in bypass, the key is being written, or the value has no life or an older version.
+ * retried. `'skipped'`: the cache is in bypass, the key or one of its tags is being written, or the value has no life or an older version.
  */
 export type SetResult = 'delivered' | 'queued' | 'skipped'
 
@@ -32,7 +32,7 @@ export interface WarmOptions {
 export interface SetOptions<K = Key, R = unknown> {
   /** In place of the policy's, for the entry that this call stores. */
   readonly expireAfterWrite?: Duration | ((value: NonNullable<R>, key: K) => Duration) | undefined
-  /** Besides the policy's, for the entry that this call stores. */
+  /** Besides the policy's. An entry that was stored without one of them is loaded again. */
   readonly tags?: readonly string[] | undefined
 }
 

@@ -35,6 +35,18 @@ export class StaleVersionError extends TiercelError {
   override name = 'StaleVersionError'
 }
 
+/** A loader has read an entry whose load is waiting for it. */
+export class CycleError extends TiercelError {
+  override name = 'CycleError'
+  /** Each entry that was being loaded, and the first again. It is not enumerable, so that loggers leave its keys out. */
+  declare readonly path: readonly { readonly cache: string; readonly key: unknown }[]
+
+  constructor(message: string, path: CycleError['path']) {
+    super(message)
+    Object.defineProperty(this, 'path', { value: path })
+  }
+}
+
 /** A lock stayed taken for longer than `waitTimeout`. */
 export class LockTimeoutError extends TiercelError {
   override name = 'LockTimeoutError'
@@ -72,5 +84,6 @@ export class ValueError extends TypeError {
 for (const [name, type] of Object.entries({
   ...{ TiercelError, LoadTimeoutError, OverloadError, RedisUnavailableError, UnconfirmedWriteError },
   ...{ StaleVersionError, LockTimeoutError, LockLostError, ClosedError, ValueError, WritesLostError },
+  CycleError,
 }))
   brand(type, name)

@@ -1,5 +1,6 @@
 import type { FeedStats } from '@tiercel/invalidation'
 import type { Cluster, Redis, RedisOptions } from 'ioredis'
+import type { ScopeOption } from './calls.js'
 import type { Logger } from './events.js'
 import type { AnyPolicy, Duration } from './policy.js'
 import type { CacheStats, WriteBehindStats } from './stats.js'
@@ -65,8 +66,10 @@ export interface TiercelStats extends CacheStats {
 export interface Changed {
   /** Places a marker on the key. Await it before the commit. */
   <K>(cache: { invalidate(key: K): unknown }, key: NoInfer<K>): Promise<void>
-  /** Names tags to invalidate afterwards. Unlike a marker, this does not survive the death of the process. */
-  tag(tags: string | readonly string[]): void
+  /** Places a marker on the tags, for every tenant unless `scope` names one. Await it before the commit. */
+  tag(tags: string | readonly string[], options?: ScopeOption): Promise<void>
+  /** Places a marker on every key of the cache. Await it before the commit. */
+  clear(cache: { clear(): unknown }): Promise<void>
 }
 
 /** Monotonic milliseconds. */

@@ -89,6 +89,8 @@ export interface PlainPolicy {
   readonly staleIfError?: Duration | undefined
   /** With `staleIfError`: the expired value also stands in for a load that is slower than this. */
   readonly softTimeout?: Duration | undefined
+  /** `false` stops this cache's entries from following the entries that their loader read. */
+  readonly dependencies?: boolean | undefined
   /** The present tenant, which joins each key and tag. A call throws if it is empty. */
   readonly scope?: (() => Scope | null | undefined) | undefined
   /** Only a SHA-256 hash of each key leaves the process. */
@@ -133,6 +135,8 @@ export interface LoadContext {
   readonly signal: AbortSignal
   /** Hands the result to those who wait for it, and stores it nowhere. */
   skipCache(): void
+  /** Tags the entry that is being loaded, "no such row" included. In a batch, it tags them all. */
+  tag(...tags: string[]): void
   /** The tenant, in a cache with `scope`. A refresh or a batch runs outside any request, so read it here. */
   readonly scope: string | undefined
   /** A replica may not have the latest write yet: read the primary. */
@@ -174,7 +178,7 @@ export type FlushOptions = Required<Resolved<WriteBehindOptions>>
 
 type Defaulted =
   | ('values' | 'maxSize' | 'eviction' | 'expireAfterWrite' | 'expireAbsentAfter' | 'jitter')
-  | ('maxStaleness' | 'consistency' | 'loadTimeout' | 'shards' | 'doubleDelete')
+  | ('maxStaleness' | 'consistency' | 'loadTimeout' | 'shards' | 'doubleDelete' | 'dependencies')
 
 /** The settings in force. Each part of the core picks those that it needs from this type. */
 export type ResolvedPolicy = Omit<Resolved<UntypedPolicy>, 'writeBehind'> &

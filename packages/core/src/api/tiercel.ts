@@ -55,7 +55,7 @@ export interface Tiercel extends AsyncDisposable {
   ): Cache<K, V | null, Served<V | null, P>>
   counter<K extends Key = Key>(name: string, options: CounterOptions<K>): Counter<K>
 
-  /** Invalidates the entries with these tags in every cache. Outside a tenant's request, it does so for all tenants. */
+  /** Invalidates the entries with these tags in every cache, for every tenant unless `scope` names one. */
   invalidateTag(tags: string | readonly string[], options?: ScopeOption): Promise<Delivery>
   /** Runs a transaction, and invalidates what it changed once it has settled. */
   invalidateAfter<T>(work: (changed: Changed) => T | PromiseLike<T>): Promise<T>
@@ -140,7 +140,7 @@ export interface Cache<K = Key, V = unknown, R = Frozen<V>> {
 export interface CacheFilter<K> {
   /** Admits a key whose row was made without an invalidation. */
   add(key: K): Promise<Delivery>
-  /** KeyedMutex a key away until it is next written or invalidated. Call it after the row's deletion. Cuckoo filters only. */
+  /** Turns a key away until it is next written or invalidated. Call it after the row's deletion. Cuckoo filters only. */
   remove(key: K): Promise<void>
   /** Builds the filter anew from `keys()`. The old one answers meanwhile. */
   rebuild(): Promise<void>

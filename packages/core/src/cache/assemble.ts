@@ -1,6 +1,7 @@
 import type { ResolvedPolicy } from '../api/policy.js'
 import { Counts } from '../api/stats.js'
 import type { Environment } from '../client/connection.js'
+import type { Party } from '../dependencies/parties.js'
 import { Auditor } from '../features/audit/auditor.js'
 import { Audits } from '../features/audit/audits.js'
 import { KeyFilter } from '../features/filter/filter.js'
@@ -32,6 +33,7 @@ import type { RedisAccess } from '../store/redis/access.js'
 import type { Fleet, StoreOptions } from '../store/store.js'
 import { createValues } from '../values/values.js'
 import { Invalidator } from '../write/invalidator.js'
+import { MarkedTags } from '../write/marked-tags.js'
 import type { Outbox } from '../write/outbox.js'
 import { Writer } from '../write/writer.js'
 import { whereOf } from './policy-schema.js'
@@ -68,6 +70,8 @@ export interface CacheParts
   readonly locks: Locks
   readonly filter: KeyFilter | undefined
   readonly behind: WriteBehind | undefined
+  /** For a write that may change any row. */
+  markClear(): MarkedTags
 }
 
 /** Builds a cache's parts, each from those before it. Only here is it decided which features exist. */
@@ -92,6 +96,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     local,
     new Trust(policy.maxStaleness, policy.consistency === 'strong'),
     counts,
+    { name, tags },
   )
   // A service that only writes has no filter of its own, and still admits its keys to the fleet's.
   const storage = redis ? new RedisFilter(redis, name) : new MemoryFilter(clock)
@@ -101,7 +106,8 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     addressing: addressing.name,
     admit,
   })
-  const invalidator = new Invalidator(where, state, store, outbox)
+  const invalidator = new Invalidator(name, where, state, store, outbox)
+  const party: Party = { name, policy, clock, tags, state, store }
 
   const filter =
     policy.filter && new KeyFilter({ where, policy, entries, storage, store, addressing, reporter, closing })
@@ -119,7 +125,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
 
   const { loadTimeout } = policy
   const limiter = limiterFor(policy, shared)
-  const calls = new LoaderCalls({ namespace, name, where, loadTimeout, clock, counts, limiter })
+  const calls = new LoaderCalls({ namespace, party, where, loadTimeout, clock, counts, limiter })
   const batches = new LoadBatches()
   const loaders = createSource({ where, addressing, calls, policy, batches, clock, reporter })
   const source: Source = redis ? (request) => pending()?.load(request, loaders) ?? loaders(request) : loaders
@@ -128,6 +134,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
   const [redisTimeout, misses] = [shared.timeout, new MissStreak()]
   const reader = new Reader({
     ...own,
+    party,
     redisTimeout,
     tags,
     misses,
@@ -164,6 +171,12 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     locks: shared.keyLocks,
     filter,
     behind,
+    markClear: () =>
+      new MarkedTags({
+        ...{ where, tags, outbox, closing },
+        strong: () => store.settings.strong,
+        invalidate: (_tags, marker) => invalidator.clear(marker),
+      }),
   }
 }
 

@@ -109,7 +109,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   }
 
   peek(key: unknown): unknown {
-    return this.#reader.peek(this.#addressing.id(key, this.#addressing.scope()))?.take()
+    return this.#reader.look(this.#addressing.id(key, this.#addressing.scope()))?.take()
   }
 
   async update<T>(key: unknown, write: Write<T>, options?: unknown): Promise<T> {

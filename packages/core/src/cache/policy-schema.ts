@@ -43,6 +43,7 @@ const SCHEMA: is.Schema<UntypedPolicy> = {
   staleIfError: is.durationOrZero,
   softTimeout: is.finiteDuration,
   tags: is.callback(),
+  dependencies: is.flag,
   scope: is.callback(),
   hashKeys: is.flag,
   key: is.callback(),
@@ -75,6 +76,7 @@ const DEFAULTS = {
   loadTimeout: 30_000,
   values: 'frozen',
   shards: 1,
+  dependencies: true,
   doubleDelete: DEFAULT_HOLD_OFF,
 } as const
 

@@ -1,6 +1,6 @@
 import { NOW, script } from '../client/script.js'
 import type { KeyId } from '../keys/key.js'
-import { cacheTag } from '../keys/tags.js'
+import { cacheTag, isUsersTag } from '../keys/tags.js'
 import { findEntry, type StoredEntry } from '../store/record.js'
 import type { RedisAccess } from '../store/redis/access.js'
 import { judge } from '../store/redis/judge.js'
@@ -46,9 +46,12 @@ export async function inspectKey(
   const entry = record === null ? undefined : latestEntry(record)
   const guard = { redisKey: key, loading: leaseEnd > now, writers, holdOffMs: Math.max(0, holdEnd - now) }
   if (entry === undefined) return { state: junk ? 'unreadable' : 'absent', ...guard }
-  const { tags } = entry.metadata
-  const { epoch, tick } = await stamps.ticksOf([cacheTag(cache), ...tags], 60_000)
-  const status = judge(entry, { epoch, validFrom: tick }, name, now)
+  const { tags, heard = entry.tick } = entry.metadata
+  const [{ epoch, tick }, tagged] = await Promise.all([
+    stamps.ticksOf([cacheTag(cache)], 60_000),
+    stamps.ticksOf(tags, 60_000),
+  ])
+  const status = tagged.tick > heard ? 'invalid' : judge(entry, { epoch, validFrom: tick }, name, now)
   return {
     state: status === 'invalid' ? 'invalidated' : status,
     ...guard,
@@ -56,7 +59,7 @@ export async function inspectKey(
     remainingMs: Math.max(0, Math.round(entry.expiresAt - now)),
     version: entry.version,
     // A tenant's tag is stored twice.
-    tags: tags.filter((tag) => !tag.startsWith('s')).map((tag) => tag.slice(1)),
+    tags: tags.filter((tag) => isUsersTag(tag) && !tag.startsWith('s')).map((tag) => tag.slice(1) || tag),
     bytes: entry.payload.length,
     ...decoded(cache, entry),
   }

@@ -1,11 +1,9 @@
-import type { Scope } from '../api/key.js'
 import type { CacheStats } from '../api/stats.js'
 import type { Tiercel } from '../api/tiercel.js'
 import { assemble, type CacheParts, type Shared } from '../cache/assemble.js'
 import { Facade } from '../cache/facade.js'
 import { checkLayer, isSameAsWritten, mergeLayers, whereOf } from '../cache/policy-schema.js'
-import { scopeText } from '../keys/address.js'
-import { checkTags, invalidatedTags } from '../keys/tags.js'
+import { unrecordedTag } from '../keys/tags.js'
 import { show } from '../runtime/options.js'
 import type { Limiter } from '../source/limit/limiter.js'
 import { createValues } from '../values/values.js'
@@ -27,7 +25,14 @@ export class Caches {
     private readonly owner: Tiercel,
     private readonly shared: Shared,
     private readonly layers: Pick<CheckedOptions, 'defaults' | 'overrides'>,
-  ) {}
+  ) {
+    // What was built here from a deposed node's entries may lie on any other node, and looks valid.
+    shared.fleet.events.on('deposed', () => {
+      const followed = this.all.filter(({ state }) => state.isFollowed)
+      if (followed.length > 0)
+        void shared.outbox.invalidateTags(followed.map(({ name }) => unrecordedTag(name)))
+    })
+  }
 
   get all(): CacheParts[] {
     return Array.from(this.#opened.values(), ({ parts }) => parts)
@@ -96,22 +101,5 @@ export class Caches {
 
   stats(): Record<string, CacheStats> {
     return Object.fromEntries(Array.from(this.#opened, ([name, { facade }]) => [name, facade.stats()]))
-  }
-
-  /** What to invalidate for a user's tags: in the given tenant, or else the present one, or else in all. */
-  resolveTags(tags: unknown, given?: Scope): string[] {
-    const where = 'invalidateTag'
-    const scopes = given === undefined ? this.#presentScopes(where) : [scopeText(where, given)]
-    return checkTags(where, tags).flatMap((tag) => invalidatedTags(tag, scopes))
-  }
-
-  #presentScopes(where: string): string[] {
-    try {
-      const scopes = new Set(this.all.flatMap(({ policy }) => policy.scope ?? []))
-      return [...new Set(Array.from(scopes, (scope) => scopeText(where, scope())))]
-    } catch {
-      // To invalidate too much is safe.
-      return []
-    }
   }
 }

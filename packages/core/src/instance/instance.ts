@@ -8,8 +8,7 @@ import type { LockContext } from '../api/lock.js'
 import type { ResolvedPolicy } from '../api/policy.js'
 import type { Cache, Tiercel } from '../api/tiercel.js'
 import type { Shared } from '../cache/assemble.js'
-import { SCOPED } from '../cache/call-schemas.js'
-import { invalidateAfter } from '../cache/invalidate-after.js'
+import { invalidateAfter, tagsToInvalidate } from '../cache/invalidate-after.js'
 import { type OpenCounter, openCounter } from '../features/counter/counter.js'
 import { Locks } from '../features/lock/locks.js'
 import { LocalTags } from '../local/tags.js'
@@ -122,13 +121,12 @@ export class Instance implements Tiercel {
 
   async invalidateTag(tags: unknown, options?: unknown): Promise<Delivery> {
     this.#checkOpen()
-    const { scope } = checkOptions('invalidateTag', SCOPED, options)
-    return this.#shared.outbox.invalidateTags(this.#caches.resolveTags(tags, scope))
+    return this.#shared.outbox.invalidateTags(tagsToInvalidate('invalidateTag', tags, options))
   }
 
   async invalidateAfter<T>(work: (changed: Changed) => T | PromiseLike<T>): Promise<T> {
     this.#checkOpen()
-    return invalidateAfter(work, (tags) => this.#caches.resolveTags(tags), this.#shared.outbox)
+    return invalidateAfter(work, this.#shared)
   }
 
   async lock<T>(

@@ -1,12 +1,25 @@
+import { hash } from 'node:crypto'
 import { check, describeValue, label } from '../runtime/options.js'
+import type { KeyId } from './key.js'
 
 /*
- * Stored tags start with a letter for their kind, so that users' text cannot pose as another kind:
- * `c` a whole cache, `t` a tag, `s` a tag of one tenant, and `a` a tag of all tenants.
+ * A stored tag starts with a character for its kind, so that users' text cannot pose as another kind.
+ *
+ *   users' tags    `t` a tag, `s` a tag of one tenant, `a` a tag of all tenants, `*` any of these
+ *   of a cache     `c` its clear, `k` one key, `e` every key, `u` keys whose own tags were not recorded
  */
 
 export const NO_TAGS: readonly string[] = Object.freeze([])
-const MOST_TAGS = 1000
+/** An entry may be given this many, and may have as many again for what it was built from. */
+export const MOST_TAGS = 1000
+/** Invalidated with each of users' tags. An entry carries it where its own tags cannot be known or listed. */
+export const ANY_TAG = '*'
+/** A longer id is hashed, since each dependent entry holds it. */
+const LONGEST_ID = 100
+
+export function isUsersTag(tag: string): boolean {
+  return 'tsa*'.includes(tag.charAt(0))
+}
 
 /** The tag that every entry of a cache carries. */
 export function cacheTag(cache: string): string {
@@ -15,6 +28,44 @@ export function cacheTag(cache: string): string {
 
 export function cacheOfTag(tag: string): string | undefined {
   return tag.startsWith('c') ? tag.slice(1) : undefined
+}
+
+export function keyTag(cache: string, id: KeyId): string {
+  const isLong = typeof id === 'string' && id.length > LONGEST_ID
+  return `k${cache.length}:${cache}${isLong ? hash('sha256', id, 'base64url') : id}`
+}
+
+export function everyKeyTag(cache: string): string {
+  return `e${cache}`
+}
+
+/** Every entry that was built from a cache carries this. A write that does not record its keys' tags records it instead. */
+export function unrecordedTag(cache: string): string {
+  return `u${cache}`
+}
+
+export function isUnrecordedTag(tag: string): boolean {
+  return tag.startsWith('u')
+}
+
+/** What an invalidation of these keys invalidates in the entries that were built from them. */
+export function tagsOfKeys(cache: string, ids: readonly KeyId[]): string[] {
+  return [everyKeyTag(cache), ...ids.map((id) => keyTag(cache, id))]
+}
+
+/** A tag that is invalidated whenever this one is. */
+export function widerTag(tag: string): string {
+  if (isUsersTag(tag)) return ANY_TAG
+  if (!tag.startsWith('k')) return tag
+  const start = tag.indexOf(':') + 1
+  return everyKeyTag(tag.slice(start, start + Number(tag.slice(1, start - 1))))
+}
+
+/** Whether `tags` has all of `wanted`, which it usually starts with. */
+export function hasTags(tags: readonly string[], wanted: readonly string[]): boolean {
+  if (wanted.every((tag, index) => tags[index] === tag)) return true
+  const all = new Set(tags)
+  return wanted.every((tag) => all.has(tag))
 }
 
 export function checkTags(where: string, tags: unknown): string[] {
@@ -38,16 +89,22 @@ export function entryTags(where: string, tags: unknown, scope: string | undefine
 
 function storedTags(where: string, tags: unknown, scope: string | undefined): readonly string[] {
   const list = checkTags(where, tags)
-  if (list.length > MOST_TAGS) {
-    throw new RangeError(`${where}: an entry may have ${MOST_TAGS} tags; got ${list.length}`)
-  }
+  checkTagCount(where, list.length)
   if (scope === undefined) return list.map((tag) => `t${tag}`)
   return list.flatMap((tag) => [tenantTag(scope, tag), `a${tag}`])
 }
 
-/** What to invalidate for a user's tag: in these tenants, or without any, in all. */
-export function invalidatedTags(tag: string, scopes: readonly string[]): string[] {
-  return [`t${tag}`, ...(scopes.length === 0 ? [`a${tag}`] : scopes.map((scope) => tenantTag(scope, tag)))]
+export function checkTagCount(where: string, count: number): void {
+  if (count > MOST_TAGS) throw new RangeError(`${where}: an entry may have ${MOST_TAGS} tags; got ${count}`)
+}
+
+/** What to invalidate for users' tags: in this tenant, or without one, in all. */
+export function invalidatedTags(where: string, tags: unknown, scope: string | undefined): string[] {
+  const stored = checkTags(where, tags).flatMap((tag) => [
+    `t${tag}`,
+    scope === undefined ? `a${tag}` : tenantTag(scope, tag),
+  ])
+  return stored.length === 0 ? stored : [...stored, ANY_TAG]
 }
 
 function tenantTag(scope: string, tag: string): string {

@@ -16,6 +16,8 @@ export class EntryDetails {
   refreshFailures = 0
   /** Its tags, while it is in the local tier. */
   held: readonly LocalTag[] = NONE
+  /** The instance's count of ended tags when its own were last found to stand. */
+  checkedAt = -1
 
   constructor(
     readonly metadata: Metadata,
@@ -74,6 +76,15 @@ export class LocalEntry {
   get invalidatedTag(): LocalTag | undefined {
     for (const tag of this.details?.held ?? NONE) if (tag.invalidatedBy !== undefined) return tag
     return undefined
+  }
+
+  /** Whether none of its tags is invalidated, now that `ended` of the instance's are. */
+  tagsStand(ended: number): boolean {
+    const { details } = this
+    if (details === undefined || details.checkedAt === ended) return true
+    if (this.invalidatedTag !== undefined) return false
+    details.checkedAt = ended
+    return true
   }
 
   /** Keeps hits from starting another refresh for a while. */

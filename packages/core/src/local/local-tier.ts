@@ -71,7 +71,7 @@ export class LocalTier {
       return
     }
     const { id, details } = entry
-    if (details !== undefined && entry.tags.length > 0) details.held = tags.hold(entry.tags)
+    if (details !== undefined && entry.tags.length > 0) details.held = entry.tags.map((tag) => tags.hold(tag))
     this.remove(id, 'replaced')
     this.#sweeper.expect(entry.until)
     this.#occupy(entry.bytes)

@@ -1,6 +1,12 @@
-/** A load that must hear at once when a tag is invalidated. */
+import type { KeyId } from '../keys/key.js'
+import { isUsersTag, tagsOfKeys, unrecordedTag } from '../keys/tags.js'
+import { InProgress } from '../runtime/in-progress.js'
+import { RecentTags } from '../store/recent-tags.js'
+import type { TagListener } from '../store/store.js'
+
+/** Whatever must hear at once when a tag is invalidated, such as a load. */
 export interface TagWatcher {
-  tagInvalidated(tag: LocalTag): void
+  abandon(): void
 }
 
 /** One tag, from its first use until it is invalidated. Whatever still holds it then is invalid. */
@@ -12,35 +18,58 @@ export class LocalTag {
   constructor(readonly tag: string) {}
 }
 
-/** Watched by loads whose tags are not yet known. No stored tag is empty. */
-export const ANY_TAG = ''
-
 /** The tags of an instance's local entries and running loads. Invalidating one touches no entry. */
-export class LocalTags {
+export class LocalTags implements TagListener {
+  /** How many tags have been invalidated while they were held. Until it rises, no entry need look at its own again. */
+  ended = 0
+  /** The tags that this instance is writing. */
+  readonly writing = new InProgress<string>()
   readonly #tags = new Map<string, LocalTag>()
+  /** A load learns of its tags late, perhaps after their invalidation. */
+  readonly #recent = new RecentTags({ tick: 0 })
 
-  hold(names: readonly string[], watcher?: TagWatcher): LocalTag[] {
-    return names.map((name) => {
-      const tag = this.#tags.get(name) ?? new LocalTag(name)
-      if (tag.holders++ === 0) this.#tags.set(name, tag)
-      if (watcher !== undefined) tag.watchers = (tag.watchers ?? new Set()).add(watcher)
-      return tag
-    })
+  /** Rises with each invalidation of users' tags. */
+  get sequence(): number {
+    return this.#recent.latest.tick
   }
 
-  release(tags: readonly LocalTag[], watcher?: TagWatcher): void {
+  hold(name: string, watcher?: TagWatcher): LocalTag {
+    const tag = this.#tags.get(name) ?? new LocalTag(name)
+    if (tag.holders++ === 0) this.#tags.set(name, tag)
+    if (watcher !== undefined) tag.watchers = (tag.watchers ?? new Set()).add(watcher)
+    return tag
+  }
+
+  release(tags: Iterable<LocalTag>, watcher?: TagWatcher): void {
     for (const tag of tags) {
       if (watcher !== undefined) tag.watchers?.delete(watcher)
       if (--tag.holders === 0 && tag.invalidatedBy === undefined) this.#tags.delete(tag.tag)
     }
   }
 
-  invalidate(name: string, cause: 'explicit' | 'remote'): void {
-    for (const tag of [this.#tags.get(name), this.#tags.get(ANY_TAG)]) {
-      if (tag === undefined) continue
-      tag.invalidatedBy = cause
-      this.#tags.delete(tag.tag)
-      for (const watcher of tag.watchers ?? []) watcher.tagInvalidated(tag)
-    }
+  invalidate(names: readonly string[], cause: 'explicit' | 'remote'): void {
+    this.#recent.add(names.filter(isUsersTag), { tick: this.sequence + 1 })
+    for (const name of names) this.#end(name, cause)
+  }
+
+  invalidateKeys(cache: string, ids: readonly KeyId[], cause: 'explicit' | 'remote'): void {
+    if (this.#tags.size === 0 || ids.length === 0 || !this.#tags.has(unrecordedTag(cache))) return
+    for (const name of tagsOfKeys(cache, ids)) this.#end(name, cause)
+  }
+
+  /** Whether any of users' tags among these has been invalidated since that `sequence`. */
+  hasEndedSince(sequence: number, names: readonly string[]): boolean {
+    if (sequence === this.sequence) return false
+    const given = names.filter(isUsersTag)
+    return given.length > 0 && this.#recent.latestOf(given).tick > sequence
+  }
+
+  #end(name: string, cause: 'explicit' | 'remote'): void {
+    const tag = this.#tags.get(name)
+    if (tag === undefined) return
+    tag.invalidatedBy = cause
+    this.ended++
+    this.#tags.delete(name)
+    for (const watcher of tag.watchers ?? []) watcher.abandon()
   }
 }

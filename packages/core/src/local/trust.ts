@@ -1,10 +1,11 @@
-/** The share of `maxStaleness` that a strong reader gives up, in case its clock runs slower than Redis's. */
-const DRIFT = 0.1
+import { STRONG_SHARE } from '../store/settings.js'
 
 /** The rule that bounds staleness: what is held in memory may be used only while the bus is known to work. */
 export class Trust {
   /** Until when everything is trusted, on the strength of the latest heartbeat. */
   until = Number.NEGATIVE_INFINITY
+  /** When that was sent. */
+  heardAt = Number.NEGATIVE_INFINITY
 
   constructor(
     private readonly maxStaleness: number,
@@ -12,7 +13,8 @@ export class Trust {
   ) {}
 
   heard(sentAt: number): void {
-    this.until = sentAt + this.maxStaleness * (this.isStrong ? 1 - DRIFT : 1)
+    this.heardAt = sentAt
+    this.until = sentAt + this.maxStaleness * (this.isStrong ? STRONG_SHARE : 1)
   }
 
   /** Whether what was read from Redis or the source at `startedAt` may be used. */

@@ -1,6 +1,7 @@
 import type { ResolvedPolicy } from '../api/policy.js'
+import type { Dependencies } from '../dependencies/dependencies.js'
 import type { Address, Addressing } from '../keys/address.js'
-import { entryTags, NO_TAGS } from '../keys/tags.js'
+import { ANY_TAG, entryTags, NO_TAGS } from '../keys/tags.js'
 import { EntryDetails, LocalEntry } from '../local/entry.js'
 import { check, durationRule, finite, numberRule, type Rule, secret } from '../runtime/options.js'
 import type { Lease } from '../store/lease.js'
@@ -42,6 +43,8 @@ const anyVersion: Rule<number> = secret({
 export class Entries {
   /** The longest life that the policy has given a row so far, or 0. */
   longestLife = 0
+  /** Set once a loader has given its entry a tag. */
+  areNamed = false
   readonly #needsDetails: boolean
 
   constructor(
@@ -61,8 +64,14 @@ export class Entries {
     return new LocalEntry(address, this.values.decode(this.values.encode(value)), now, now, now)
   }
 
-  /** Throws for a value that cannot be cached, and passes on what the policy's functions throw. */
-  draft(address: Address, raw: unknown, call: Call | undefined, jitter: number = this.policy.jitter): Draft {
+  /** `named` are the tags that its loader gave. Throws for a value that cannot be cached, and passes on what the policy's functions throw. */
+  draft(
+    address: Address,
+    raw: unknown,
+    call: Call | undefined,
+    named?: Iterable<string>,
+    jitter: number = this.policy.jitter,
+  ): Draft {
     const { where, policy } = this
     const payload = this.values.encode(raw)
     const value = this.values.decode(payload)
@@ -73,13 +82,18 @@ export class Entries {
     const isAbsent = row === undefined || row === null
     const isPolicys = call?.expireAfterWrite === undefined
     if (isPolicys && !isAbsent) this.longestLife = Math.max(this.longestLife, life)
-    const tags = this.#tags(call?.tags ?? NO_TAGS, row, address)
+    // A row that does not exist yet may appear under any of the tags that the policy gives.
+    const more = named ?? (isAbsent && policy.tags ? [ANY_TAG] : undefined)
+    const given = call?.tags ?? NO_TAGS
+    const tags = this.#tags(more === undefined ? given : [...new Set([...given, ...more])], row, address)
     const shape = this.addressing.shape(key)
     return {
       payload,
       value,
       metadata:
-        tags.length === 0 && shape === '' ? NO_METADATA : { tags, given: call?.tags?.length ?? 0, shape },
+        tags.length === 0 && shape === ''
+          ? NO_METADATA
+          : { tags, given: given.length, shape, heard: undefined },
       version: isAbsent
         ? undefined
         : policy.version && check(where, 'the result of version', anyVersion, policy.version(row)),
@@ -89,6 +103,16 @@ export class Entries {
       policyLife: isPolicys ? Math.min(Math.ceil(life / 1000), MOST_SECONDS) : CHOSEN_BY_CALL,
       size: Math.max(payload.length, sizeOf(row)),
     }
+  }
+
+  /** The draft of a derived entry, whose load began when its instance had `heard` this tick. */
+  derive(draft: Draft, { tags, expiresAt, keepUntil }: Dependencies, heard: number, now: number): Draft {
+    const life = Math.min(draft.life, Math.floor(expiresAt - now))
+    const grace = Math.min(draft.grace, Math.floor(keepUntil - now) - life) || 0
+    const followed = tags.names
+    const all = [...new Set([...draft.metadata.tags, ...followed])]
+    const metadata = followed.length === 0 ? draft.metadata : { ...draft.metadata, tags: all, heard }
+    return { ...draft, metadata, life, grace }
   }
 
   /** What to store in Redis under `lease`. */

@@ -12,7 +12,7 @@ export async function answerFailure(
   fallback: ResolvedPolicy['fallback'],
   error: unknown,
 ): Promise<void> {
-  waiters.retry(error)
+  waiters.sendAway((waiter) => waiter.retries?.(error))
   if (fallback === undefined || waiters.isEmpty) return waiters.fail(error)
   try {
     const value = await request.enter(() => fallback(entries.addressing.intact(request), error))

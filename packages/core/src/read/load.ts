@@ -1,18 +1,22 @@
 import { AsyncResource } from 'node:async_hooks'
+import type { Position } from '@tiercel/invalidation/internal'
 import type { Origin } from '../api/calls.js'
 import type { Clock } from '../api/instance.js'
 import type { ResolvedPolicy } from '../api/policy.js'
 import type { Counts } from '../api/stats.js'
+import type { Caller } from '../dependencies/caller.js'
+import type { Dependencies } from '../dependencies/dependencies.js'
+import type { InnerLoad, Party, Standing } from '../dependencies/parties.js'
 import { type Address, splitId } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
-import { NO_TAGS } from '../keys/tags.js'
+import { cacheTag, checkTagCount, NO_TAGS } from '../keys/tags.js'
 import type { LocalEntry } from '../local/entry.js'
-import { ANY_TAG, type LocalTag, type LocalTags, type TagWatcher } from '../local/tags.js'
-import { Caller } from '../runtime/caller.js'
+import type { LocalTag, LocalTags, TagWatcher } from '../local/tags.js'
+import type { Trust } from '../local/trust.js'
 import { realClock } from '../runtime/clock.js'
 import type { Reporter } from '../runtime/reporter.js'
-import { after, backoff, outside, pause } from '../runtime/timers.js'
-import type { LoadBatch, LoadBatches } from '../source/load-batch.js'
+import { after, backoff, type Cancel, outside, pause } from '../runtime/timers.js'
+import { LoadBatch, type LoadBatches } from '../source/load-batch.js'
 import { wasShed } from '../source/outage.js'
 import { type LoadRequest, loadersFor, ownLoader, type Source, type SourceCall } from '../source/source.js'
 import type { Lease } from '../store/lease.js'
@@ -25,8 +29,9 @@ import {
   type ReadResult,
   Seen,
   type Store,
+  UNHEARD,
 } from '../store/store.js'
-import { type Call, isCovered, isOlder, meets, refreshCall } from './call.js'
+import { type Call, carries, givenTags, isCovered, isOlder, meets, refreshCall } from './call.js'
 import type { Draft, Entries } from './entries.js'
 import { answerFailure } from './fallback.js'
 import type { LocalState } from './local-state.js'
@@ -67,6 +72,7 @@ type State = 'waiting' | 'reading' | 'loading'
 /** What the loads of one cache work with. */
 export interface LoadParts {
   readonly where: string
+  readonly party: Party
   readonly policy: ResolvedPolicy
   readonly clock: Clock
   readonly counts: Counts
@@ -78,7 +84,11 @@ export interface LoadParts {
   readonly store: Store
   readonly misses: MissStreak
   /** This instance's undelivered invalidations. Redis must not be read for what they cover. */
-  readonly outbox: { covers(id: KeyId): boolean; coversTags(tags: readonly string[]): boolean }
+  readonly outbox: {
+    covers(id: KeyId): boolean
+    coversTags(tags: readonly string[]): boolean
+    readonly heard: Position
+  }
   readonly source: Source
   readonly batches: LoadBatches
   /** Only with a filter. It never rejects. */
@@ -102,9 +112,12 @@ const REFRESH_BACKOFF = 1000
 /** On a slow link, the fill of more bytes than this may outlast `redisTimeout` without failing. */
 const LARGE = 8192
 
-export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Interruptible {
+export class Load
+  implements Address, ReadRequest, LoadRequest, InnerLoad<Dependencies>, TagWatcher, Interruptible
+{
   waiters = new Waiters()
   sourceCall: SourceCall | undefined
+  dependencies: Dependencies | undefined
   readonly askedAt: number
   readonly #parts: LoadParts
   readonly #purpose: Purpose
@@ -122,8 +135,13 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
   #early: LocalEntry | undefined
   /** Whether its first caller is still to be counted as a hit or a miss. */
   #isUncounted = false
-  /** Set once a tag that it may turn out to carry has been invalidated. Nobody may join it, and the fill decides. */
-  #isDoubted = false
+  /** Where the bus and the instance's tags stood when it asked the source. */
+  #heard = UNHEARD
+  #sequence = 0
+  /** The tags that its loader has given it. */
+  #named: Set<string> | undefined
+  /** What its last answer was worth, once it has ended. */
+  #endedAs: Standing | undefined
   #hasLostLease = false
   #isRecent = false
   #isSkipped = false
@@ -168,19 +186,23 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   // 1. Read
 
-  read(isCounted: boolean): void {
+  /** `isAwaited` if the key's present load is a batch that waits for this one. */
+  read(isCounted: boolean, isAwaited = false): void {
     const { state, store, outbox, policy, misses, mayExist, batches } = this.#parts
     this.#isUncounted = isCounted
     if (this.#purpose !== 'lookup') {
       const loaders = loadersFor(this.#call, policy)
-      if (loaders?.batchLoader !== undefined) this.#batch = batches.enter()
+      if (loaders?.batchLoader !== undefined) this.#batch = isAwaited ? new LoadBatch() : batches.enter()
       const needsContext = loaders !== policy || (policy.loader ?? policy.fallback) !== undefined
       if (needsContext && this.#purpose !== 'refresh') this.#context = new AsyncResource('tiercel')
       if (this.#standby !== undefined && this.#purpose !== 'refresh')
         this.#standBy(state.local.peekUnended(this.id))
+      if (this.#call?.tags !== undefined && !store.keepsEntries)
+        this.#keepTagsOf(state.local.peekUnended(this.id))
     }
     const mayClaimFirst = misses.isLong && this.#purpose !== 'lookup' && !this.#standby?.entry && !mayExist
-    if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
+    if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.#load(true))
+    else if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
     else if (mayClaimFirst) void this.#claim(MISSING)
     else store.read(this)
   }
@@ -196,7 +218,8 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
     if (isGone && this.#parts.store.keepsEntries) this.#standby?.withdraw()
     // A plain hit is served here, without a promise of its own.
     const isPlain = result.status === 'fresh' && result.entry.metadata.tags.length === 0
-    if (isPlain && this.#call?.minVersion === undefined && this.#parts.policy.tags === undefined) {
+    const isAnyEntry = this.#call?.minVersion === undefined && carries(NO_TAGS, this.#call)
+    if (isPlain && isAnyEntry && this.#parts.policy.tags === undefined) {
       const entry = this.#decode(result)
       if (entry !== undefined && result.now < entry.expiresAt) this.#serve(entry)
       else void this.#claim({ ...result, status: entry === undefined ? 'invalid' : 'expired' })
@@ -212,6 +235,10 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
     if (entry === undefined) return 'rejected'
     // The entry that replaces this one must carry the tags that it was given.
     if (this.#purpose === 'refresh') this.#call = refreshCall(stored.metadata, this.#call)
+    if (!carries(entry.tags, this.#call)) {
+      this.#keepTagsOf(entry)
+      return 'rejected'
+    }
     if (entry.tags.length > 0) {
       if (outbox.coversTags(entry.tags)) return 'away'
       this.#watch(entry.tags)
@@ -227,6 +254,11 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
     this.#serve(entry)
     if (status === 'due') Load.refresh(this.#parts, entry, this.#call)
     return 'served'
+  }
+
+  /** Calls that give a key different tags would otherwise keep replacing each other's entries. */
+  #keepTagsOf(entry: LocalEntry | undefined): void {
+    this.#call = { ...this.#call, tags: givenTags(entry?.details?.metadata, this.#call) }
   }
 
   #decode(found: Found): LocalEntry | undefined {
@@ -315,8 +347,7 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
     this.#take(lease)
     this.#state = 'loading'
     this.#startedAt = startedAt
-    // It was not registered to hear of what has happened since its stamp.
-    this.#isDoubted = true
+    this.#sequence = this.#parts.tags.sequence
   }
 
   #take(lease: Lease): void {
@@ -352,7 +383,8 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
         this.takeBatch()?.leave()
         await turn
       }
-      return await this.fill(entries.draft(this, await source(this), this.#call), isPatient)
+      const value = await source(this)
+      return await this.fill(entries.draft(this, value, this.#call, this.#named), isPatient)
     } catch (error) {
       await this.#fail(error)
       return undefined
@@ -361,12 +393,14 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   /** Called just before the source is read, which may be after a wait for a batch or a place. */
   begin(): void {
-    const { state, clock, policy, store, outbox } = this.#parts
+    const { state, clock, policy, store, outbox, tags, entries } = this.#parts
     if (this.#state === 'loading') return
     this.#state = 'loading'
     this.#startedAt = clock.now()
-    const isBeingWritten = state.running.isBeingWritten(this.id)
-    const mayHaveTags = policy.tags !== undefined || Boolean(this.#call?.tags?.length)
+    this.#heard = outbox.heard
+    this.#sequence = tags.sequence
+    const isBeingWritten = state.running.writing.has(this.id)
+    const mayHaveTags = policy.tags !== undefined || entries.areNamed || Boolean(this.#call?.tags?.length)
     if (
       policy.doubleDelete > 0 &&
       (isBeingWritten || outbox.covers(this.id) || (mayHaveTags && store.mayHoldOff()))
@@ -379,28 +413,24 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
   // 4. Fill
 
   /** Stores the value and ends the load. Unless `isPatient`, its callers do not wait for Redis to confirm that. */
-  async fill(draft: Draft, isPatient = true): Promise<FillOutcome> {
-    const { state, store, outbox, entries, clock, policy, counts, redisTimeout } = this.#parts
-    const { tags } = draft.metadata
+  async fill(given: Draft, isPatient = true): Promise<FillOutcome> {
+    const { state, store, entries, clock, policy, counts, redisTimeout } = this.#parts
     const now = clock.now()
+    const draft = this.#derived(given, now)
+    const isDoubtful = this.#settleTags(draft.metadata.tags)
     const lease = this.#lease
     // Without a lease, the end of a hold-off is not known.
     const holdOff = this.#isRecent && policy.doubleDelete > 0 ? policy.doubleDelete : policy.maxStaleness
     const unfencedUntil = this.#startedAt + Math.min(policy.maxStaleness, holdOff)
-    const entry = entries.ofDraft(this, draft, now, this.#startedAt, lease?.holdUntil ?? unfencedUntil)
+    const startedAt = Math.min(this.#startedAt, this.dependencies?.startedAt ?? now)
+    const entry = entries.ofDraft(this, draft, now, startedAt, lease?.holdUntil ?? unfencedUntil)
     const isWanted = draft.life > 0 && !this.#isSkipped && !isOlder(draft.version, this.#call?.minVersion)
-    // From here on, only the invalidation of one of its own tags concerns the load.
-    this.#watch(tags)
-    if (this.#isDoubted) {
-      const isCurrent =
-        lease && store.isCurrent(lease.stamp, tags) && !outbox.covers(this.id) && !outbox.coversTags(tags)
-      if (!isCurrent) state.running.unregister(this)
-    }
+    this.#isSkipped = !isWanted
+    if (isDoubtful) this.#sendGuestsAway()
     if (isWanted) this.#lease = undefined
     const filling = isWanted && lease ? store.fill(lease, entries.contents(draft, lease, now)) : undefined
-    if (!isPatient) this.#settleEarly(entry)
-    const mayBeSlow = isPatient && filling !== undefined && this.#isShared && draft.payload.length > LARGE
-    const cancel = mayBeSlow ? after(redisTimeout, () => this.#settleEarly(entry)) : undefined
+    const cancel =
+      filling && this.#settleEarly(entry, isPatient ? draft.payload.length > LARGE && redisTimeout : 0)
     const result = filling && (await filling)
     cancel?.()
 
@@ -408,18 +438,61 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
     const wasOvertaken = result === 'leaseGone' || result === 'tooOld' || (!result && this.#hasLostLease)
     if (isWanted && wasOvertaken) counts.rejectedFills++
     // Without a reply, nobody knows whether the lease still stood.
+    const isUnfenced = result === 'away' || result === 'marked'
     if (lease !== undefined)
-      entry.shorten(Math.min(lease.holdUntil, result === 'away' ? unfencedUntil : Number.POSITIVE_INFINITY))
+      entry.shorten(Math.min(lease.holdUntil, isUnfenced ? unfencedUntil : Number.POSITIVE_INFINITY))
+    const isStrong = policy.consistency === 'strong'
+    if (wasOvertaken || ((isStrong || this.#purpose === 'set') && isWanted && result !== 'stored'))
+      state.running.unregister(this)
+    if (isStrong && result === 'marked') this.#sendGuestsAway()
+    this.#early = undefined
     this.#settle(entry, 'source')
-    const needsLease = policy.consistency === 'strong' || this.#purpose === 'set'
-    if (!isWanted || wasOvertaken || (needsLease && result !== 'stored')) state.running.unregister(this)
+    if (!isWanted) state.running.unregister(this)
     this.end(entry)
     return { result, wasCurrent }
+  }
+
+  #derived(draft: Draft, now: number): Draft {
+    const { dependencies } = this
+    if (dependencies === undefined) return draft
+    dependencies.close()
+    // Without a tick from this epoch, no other instance could tell whether its dependencies still stand.
+    if (this.#heard.tick < 0 || this.#heard.epoch !== this.#lease?.stamp.epoch) this.#giveUpLease()
+    return this.#parts.entries.derive(draft, dependencies, this.#heard.tick, now)
+  }
+
+  /** Its tags are now known. Says whether one of them, or of an inner load, has turned out to be invalidated or being written. */
+  #settleTags(own: readonly string[]): boolean {
+    const { state, store, outbox, tags, party } = this.#parts
+    this.#watch(own)
+    if (this.#purpose === 'set') {
+      // It was not registered to hear of what has happened since its stamp.
+      const stamp = this.#lease?.stamp
+      if (!stamp || !store.isCurrent(stamp, own) || outbox.covers(this.id) || outbox.coversTags(own))
+        state.running.unregister(this)
+    }
+    const isBeingWritten =
+      !tags.writing.isEmpty && [cacheTag(party.name), ...own].some((tag) => tags.writing.has(tag))
+    const isInvalid = isBeingWritten || tags.hasEndedSince(this.#sequence, own)
+    this.#isSkipped ||= isBeingWritten
+    if (isInvalid) this.abandon()
+    return isInvalid || this.dependencies?.standing === 'outdated'
+  }
+
+  /**
+   * Those who joined after an invalidation that concerned the load, unknown to it, must read again. So must all, if a
+   * writer may have loaded uncommitted rows or must see them, or if the cache is strong.
+   */
+  #sendGuestsAway(): void {
+    const isForAll = this.waiters.hasWriter || this.#parts.policy.consistency === 'strong'
+    this.waiters.sendAway((waiter) => waiter.leaves?.(isForAll ? -1 : this.#sequence))
   }
 
   /** Its entry is kept only if no invalidation has come since the load was registered. */
   end(entry?: LocalEntry): void {
     const { running, local } = this.#parts.state
+    if (this.#endedAs === undefined) this.dependencies?.release()
+    this.#endedAs ??= this.standing
     if (running.unregister(this) && entry !== undefined) local.put(entry)
     else if (entry !== undefined) local.hotKeys.add(entry)
     this.#giveUpLease()
@@ -449,6 +522,9 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
       this.#giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
     }
     this.#report(error)
+    // It will not hear of invalidations while a fallback runs.
+    this.#isSkipped ||= this.#parts.policy.fallback !== undefined
+    this.dependencies?.close()
     this.end()
     return this.#answerFailure(error)
   }
@@ -472,8 +548,9 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
   }
 
   #standBy(entry: LocalEntry | undefined): void {
-    if (entry !== undefined) this.#standby?.offer(entry)
-    if (entry !== undefined) this.#watchPossibleTags()
+    if (entry === undefined || !carries(entry.tags, this.#call)) return
+    this.#standby?.offer(entry)
+    this.#watchPossibleTags()
   }
 
   #serveStandby(): boolean {
@@ -488,16 +565,13 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   /** Whether a read that begins now may be given this load's answer. */
   mayJoin(call: Call | undefined): boolean {
-    if (!this.#isShared || this.#isDoubted || (call !== undefined && !isCovered(call, this.#call)))
-      return false
-    if (this.#isAged) return false
+    if (!this.#isShared || (call !== undefined && !isCovered(call, this.#call)) || this.#isAged) return false
     if (ownLoader(call) === ownLoader(this.#call)) return true
     // Another's own loader may hang again, or be bound to a transaction that has lost our context in a callback.
-    return !this.sourceCall?.isOverdue && !this.#parts.state.running.isBeingWritten(this.id)
+    return !this.sourceCall?.isOverdue && !this.#parts.state.running.writing.has(this.id)
   }
 
-  join(waiter: Waiter): void {
-    const caller = Caller.current()
+  join(waiter: Waiter, caller: Caller | undefined): void {
     this.waiters.add(waiter, caller)
     if (this.#early !== undefined) this.#settle(this.#early, 'source')
     else if (this.#standby?.isOverdue) this.#serveStandby()
@@ -517,19 +591,34 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   /** Whether a write may have ended since it asked, without our knowing. */
   get #isAged(): boolean {
-    const { state, clock } = this.#parts
-    return (
-      this.#isUnfenced || (this.#state !== 'waiting' && !state.trust.covers(this.#startedAt, clock.now()))
-    )
+    const now = this.#parts.clock.now()
+    return this.isAged(this.#parts.state.trust, now) || this.dependencies?.isAged(now) === true
+  }
+
+  isAged(trust: Trust, now: number): boolean {
+    return this.#isUnfenced || (this.#state !== 'waiting' && !trust.covers(this.#startedAt, now))
+  }
+
+  get standing(): Standing {
+    if (this.#endedAs !== undefined) return this.#endedAs
+    if (!this.isRegistered || this.#isUnfenced || this.#parts.state.running.writing.has(this.id))
+      return 'outdated'
+    // Its early answer comes before Redis has said whether its lease stood.
+    return this.#isSkipped || this.#early !== undefined ? 'unstored' : 'current'
   }
 
   get #isShared(): boolean {
     return this.#purpose === 'read' || this.#purpose === 'warm' || this.#purpose === 'refresh'
   }
 
-  #settleEarly(entry: LocalEntry): void {
-    this.#early = entry
-    this.#settle(entry, 'source')
+  /** Lets its callers wait for the fill no longer than this. */
+  #settleEarly(entry: LocalEntry, within: number | false): Cancel | undefined {
+    const settle = (): undefined => {
+      this.#early = entry
+      this.#settle(entry, 'source')
+    }
+    if (within === 0) return settle()
+    return within === false || !this.#isShared ? undefined : after(within, settle)
   }
 
   #settle(entry: LocalEntry | undefined, origin: Origin): number {
@@ -552,13 +641,9 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   noticeGap(): void {
     this.#standby?.withdraw()
+    this.#heard = UNHEARD
     if (this.#hasTimedOut) this.abandon()
     else if (this.#state !== 'waiting') this.#parts.state.running.unregister(this)
-  }
-
-  tagInvalidated({ tag }: LocalTag): void {
-    if (tag === ANY_TAG) this.#isDoubted = true
-    else this.abandon()
   }
 
   #giveUpLease(after = 0): void {
@@ -569,14 +654,12 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
   /** Replaces the tags whose invalidation concerns the load. */
   #watch(tags: readonly string[]): void {
     if (this.#watched !== undefined) this.#parts.tags.release(this.#watched, this)
-    this.#watched = tags.length === 0 ? undefined : this.#parts.tags.hold(tags, this)
+    this.#watched = tags.length === 0 ? undefined : tags.map((tag) => this.#parts.tags.hold(tag, this))
   }
 
   #watchPossibleTags(): void {
     const [given, standing] = [this.#call?.tags, this.#standby?.entry?.tags]
-    const fromValue = this.#parts.policy.tags && [ANY_TAG]
-    if (given ?? standing ?? fromValue)
-      this.#watch([...(given ?? []), ...(standing ?? []), ...(fromValue ?? [])])
+    if (given ?? standing) this.#watch([...(given ?? []), ...(standing ?? [])])
   }
 
   // What the source asks of it
@@ -595,6 +678,22 @@ export class Load implements Address, ReadRequest, LoadRequest, TagWatcher, Inte
 
   skip(): void {
     this.#isSkipped = true
+  }
+
+  tag(tags: readonly string[]): void {
+    const { where, entries, store, policy } = this.#parts
+    entries.areNamed = true
+    this.#isRecent ||= policy.doubleDelete > 0 && store.mayHoldOff()
+    this.#named ??= new Set()
+    for (const tag of tags) this.#named.add(tag)
+    // A tenant's tag is stored twice.
+    checkTagCount(where, this.scope === undefined ? this.#named.size : this.#named.size / 2)
+  }
+
+  follow(dependencies: Dependencies): void {
+    if (this.#endedAs !== undefined) return
+    this.dependencies?.release()
+    this.dependencies = dependencies.retain()
   }
 
   takeBatch(): LoadBatch | undefined {

@@ -1,15 +1,19 @@
 import { ClosedError } from '../api/errors.js'
 import type { RemovalCause } from '../api/policy.js'
 import type { Counts } from '../api/stats.js'
+import { Caller } from '../dependencies/caller.js'
+import type { Party } from '../dependencies/parties.js'
 import type { KeyId } from '../keys/key.js'
+import { cacheTag } from '../keys/tags.js'
 import type { LocalTier } from '../local/local-tier.js'
 import type { Trust } from '../local/trust.js'
-import { Caller } from '../runtime/caller.js'
 import type { StoreListener } from '../store/store.js'
 import { type Interruptible, RunningLoads } from './running-loads.js'
 
-/** All that one cache holds in this process, and that an invalidation must reach: local entries and running loads. */
+/** All that one cache holds in this process, and that an invalidation must reach: local entries, running loads, and what was built from them. */
 export class LocalState<L extends Interruptible = Interruptible> implements StoreListener {
+  /** Set once a loader of this instance has read the cache. */
+  isFollowed = false
   /** Unless it is `normal`, nothing is read from either tier, or stored in them. */
   mode: 'normal' | 'bypass' | 'closed' = 'normal'
   readonly running = new RunningLoads<L>()
@@ -20,6 +24,7 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
     readonly local: LocalTier,
     readonly trust: Trust,
     private readonly counts: Pick<Counts, 'localHits'>,
+    private readonly cache: Pick<Party, 'name' | 'tags'>,
   ) {}
 
   checkOpen(): void {
@@ -28,7 +33,7 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
 
   /** During this instance's own write of a key, nothing is kept, so that the writer reads what it has written. */
   mayKeep(id: KeyId): boolean {
-    return this.mode === 'normal' && !this.running.isBeingWritten(id)
+    return this.mode === 'normal' && !this.running.writing.has(id)
   }
 
   /** A load that the write function itself starts may see uncommitted rows. */
@@ -39,16 +44,20 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   drop(id: KeyId, cause: RemovalCause): void {
     this.local.remove(id, cause)
     this.running.delete(id)
+    this.cache.tags.invalidateKeys(this.cache.name, [id], cause === 'remote' ? cause : 'explicit')
   }
 
   dropAll(cause: RemovalCause): void {
     this.local.clear(cause)
     for (const load of this.running.values()) load.abandon()
+    this.#endDependents(cause === 'remote' ? cause : 'explicit')
   }
 
   gap(): void {
     this.local.clear('remote')
     for (const load of this.running.values()) load.noticeGap()
+    // A cache's first sync is a gap too, and nothing has been built from its local entries by then.
+    if (this.isFollowed) this.#endDependents('remote')
   }
 
   heard(sentAt: number): void {
@@ -64,5 +73,9 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   setMode(mode: LocalState['mode']): void {
     if (this.mode !== 'closed') this.mode = mode
     if (mode !== 'normal') this.dropAll('explicit')
+  }
+
+  #endDependents(cause: 'explicit' | 'remote'): void {
+    this.cache.tags.invalidate([cacheTag(this.cache.name)], cause)
   }
 }

@@ -1,13 +1,17 @@
 import type { Clock } from '../api/instance.js'
 import type { Counts } from '../api/stats.js'
+import { Caller } from '../dependencies/caller.js'
+import { checkDepth, waitsFor } from '../dependencies/cycles.js'
 import type { Address } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import type { LocalEntry } from '../local/entry.js'
 import type { LocalTier } from '../local/local-tier.js'
+import type { LocalTags } from '../local/tags.js'
 import type { Trust } from '../local/trust.js'
 import { untilAborted } from '../runtime/timers.js'
 import { loadersFor, ownLoader } from '../source/source.js'
-import { type Call, meets } from './call.js'
+import { type Call, carries, meets } from './call.js'
+import { InnerRead } from './inner-read.js'
 import { Load, type LoadParts, type Purpose } from './load.js'
 import { type Answer, awaitAnswer, Guest, type Waiter } from './waiters.js'
 
@@ -19,6 +23,7 @@ export class Reader {
   readonly #parts: LoadParts
   readonly #local: LocalTier
   readonly #trust: Trust
+  readonly #tags: LocalTags
   readonly #clock: Clock
   readonly #counts: Counts
 
@@ -26,6 +31,7 @@ export class Reader {
     this.#parts = parts
     this.#local = parts.state.local
     this.#trust = parts.state.trust
+    this.#tags = parts.tags
     this.#clock = parts.clock
     this.#counts = parts.counts
   }
@@ -39,6 +45,15 @@ export class Reader {
     if (!isPlain && !this.#admit(entry, now, call)) return undefined
     this.#counts.localHits++
     entry.hits++
+    const caller = Caller.current()
+    if (caller !== undefined) caller.dependencies?.read(this.#parts.party, id, entry)
+    return entry
+  }
+
+  /** As `peek`, for a user, whose loader then depends on what it saw. */
+  look(id: KeyId): LocalEntry | undefined {
+    const entry = this.peek(id)
+    Caller.current()?.dependencies?.read(this.#parts.party, id, entry)
     return entry
   }
 
@@ -61,20 +76,36 @@ export class Reader {
     state.checkOpen()
     const purpose = this.canLoad(call) ? wanted : 'lookup'
     const isCounted = wanted !== 'warm' && retries === 0
-    const running =
-      purpose !== 'lookup' && state.mayShare(address.id) ? state.running.get(address.id) : undefined
-    if (running?.mayJoin(call) && retries < MOST_RETRIES) {
+    const mayShare = purpose !== 'lookup' && state.mayShare(address.id)
+    const running = mayShare ? state.running.get(address.id) : undefined
+    const caller = Caller.current()
+    const reader = wanted === 'warm' ? undefined : caller
+    const isAwaited =
+      reader !== undefined &&
+      purpose !== 'lookup' &&
+      this.#isAwaited(reader, address, !mayShare || running !== undefined)
+    if (!isAwaited && running?.mayJoin(call) && retries < MOST_RETRIES) {
       if (isCounted) this.#counts.coalesced++
       const again = (): void =>
         call?.signal?.throwIfAborted() ?? this.miss(address, wanted, call, waiter, retries + 1)
       const loader = ownLoader(running.call)
-      running.join(new Guest(waiter, loader !== undefined && loader !== ownLoader(call), again))
+      const isOthers = loader !== undefined && loader !== ownLoader(call)
+      running.join(
+        this.followed(new Guest(waiter, isOthers, this.#tags.sequence, again), running, reader),
+        caller,
+      )
       return
     }
     const load = this.open(address, purpose, call)
-    if (running !== undefined) load.succeed(running)
-    load.join(waiter)
-    load.read(isCounted)
+    if (running !== undefined && !isAwaited) load.succeed(running)
+    load.join(this.followed(waiter, load, reader), caller)
+    load.read(isCounted, isAwaited)
+  }
+
+  /** Makes the load's answer a dependency of `caller`. */
+  followed(waiter: Waiter, load: Load, caller: Caller | undefined): Waiter {
+    const dependencies = caller?.dependencies
+    return dependencies === undefined ? waiter : new InnerRead(waiter, dependencies, this.#parts.party, load)
   }
 
   /** Waits for the whole answer, on the call's own conditions. To give up leaves the load running for the others. */
@@ -92,8 +123,20 @@ export class Reader {
     return loadersFor(call, this.#parts.policy) !== undefined
   }
 
+  /** Whether a batch that loads this key is itself waiting for `caller`. Throws for a cycle. */
+  #isAwaited(caller: Caller, address: Address, mayBeLoading: boolean): boolean {
+    const { party } = this.#parts
+    try {
+      checkDepth(caller, party)
+      return mayBeLoading && waitsFor(caller, party, address)
+    } catch (error) {
+      caller.dependencies?.read(party, address.id, undefined)
+      throw error
+    }
+  }
+
   #isUsable(entry: LocalEntry, now: number): boolean {
-    return now < entry.until && this.#trust.covers(entry.startedAt, now) && entry.invalidatedTag === undefined
+    return now < entry.until && this.#trust.covers(entry.startedAt, now) && entry.tagsStand(this.#tags.ended)
   }
 
   #admit(entry: LocalEntry, now: number, call: Call | undefined): boolean {
@@ -101,6 +144,7 @@ export class Reader {
       this.#local.removeIfEnded(entry, now)
       return false
     }
+    if (!carries(entry.tags, call)) return false
     const { details } = entry
     if (details === undefined) return true
     if (!meets(details.version, call)) return false

@@ -1,4 +1,5 @@
 import type { KeyId } from '../keys/key.js'
+import { InProgress } from '../runtime/in-progress.js'
 import { ShortLivedMap } from '../runtime/short-lived.js'
 
 /** What an invalidation needs of a load. */
@@ -12,8 +13,8 @@ export interface Interruptible {
 
 /** Each key's registered load. Only that one may be joined, or fill the local tier. */
 export class RunningLoads<L extends Interruptible> extends ShortLivedMap<KeyId, L> {
-  /** How many writes this instance is making to each key. */
-  readonly #writing = new Map<KeyId, number>()
+  /** The keys that this instance is writing. */
+  readonly writing = new InProgress<KeyId>()
 
   isRegistered(load: L): boolean {
     return this.get(load.id) === load
@@ -22,19 +23,5 @@ export class RunningLoads<L extends Interruptible> extends ShortLivedMap<KeyId, 
   /** Says whether it was registered. */
   unregister(load: L): boolean {
     return this.isRegistered(load) && this.delete(load.id)
-  }
-
-  isBeingWritten(id: KeyId): boolean {
-    return this.#writing.size > 0 && this.#writing.has(id)
-  }
-
-  /** Counts a write until the returned function is called. */
-  beginWrite(id: KeyId): () => void {
-    this.#writing.set(id, (this.#writing.get(id) ?? 0) + 1)
-    return () => {
-      const left = (this.#writing.get(id) ?? 0) - 1
-      if (left === 0) this.#writing.delete(id)
-      else this.#writing.set(id, left)
-    }
   }
 }

@@ -1,8 +1,8 @@
 import { AsyncResource } from 'node:async_hooks'
 import type { Origin } from '../api/calls.js'
 import { StaleVersionError } from '../api/errors.js'
+import type { Caller } from '../dependencies/caller.js'
 import type { LocalEntry } from '../local/entry.js'
-import type { Caller } from '../runtime/caller.js'
 import { attempt } from '../runtime/reporter.js'
 import { isAbort, isDown } from '../source/outage.js'
 import type { Demand } from '../source/source.js'
@@ -17,13 +17,14 @@ export interface Waiter {
   fail(error: unknown): void
   /** Starts again, and says so, if the error may be another caller's alone. */
   retries?(error: unknown): boolean
+  /** Starts again, and says so, if it joined after the instance's tags had this `sequence`. */
+  leaves?(sequence: number): boolean
 }
 
 /** The callers of one load, in order. It is a linked list, since most loads have one. */
 export class Waiters implements Demand {
   readers = 0
-  /** The loaders and write functions among them. */
-  #callers: Caller[] | undefined = undefined
+  callers: Caller[] | undefined = undefined
   #first: Waiter | undefined = undefined
   #last: Waiter | undefined = undefined
 
@@ -31,15 +32,15 @@ export class Waiters implements Demand {
     return this.#first === undefined
   }
 
-  get isNested(): boolean {
-    return this.#callers !== undefined
+  get hasWriter(): boolean {
+    return this.callers?.some(({ isInsideWrite }) => isInsideWrite) === true
   }
 
   add(waiter: Waiter, caller?: Caller): void {
     if (!waiter.isBackground) this.readers++
     if (caller !== undefined) {
-      this.#callers ??= []
-      this.#callers.push(caller)
+      this.callers ??= []
+      this.callers.push(caller)
       caller.awaitLoad()
     }
     if (this.#last === undefined) this.#first = waiter
@@ -65,19 +66,19 @@ export class Waiters implements Demand {
     for (let waiter = this.#take(); waiter !== undefined; waiter = waiter.next) waiter.fail(error)
   }
 
-  /** Sends away those who would rather try for themselves. */
-  retry(error: unknown): void {
+  /** Sends away those who start again. */
+  sendAway(startsAgain: (waiter: Waiter) => boolean | undefined): void {
     for (let waiter = this.#take(), next = waiter; waiter !== undefined; waiter = next) {
       next = waiter.next
       waiter.next = undefined
-      if (!waiter.retries?.(error)) this.add(waiter)
+      if (!startsAgain(waiter)) this.add(waiter)
     }
   }
 
   #take(): Waiter | undefined {
     const first = this.#first
-    if (this.#callers !== undefined) for (const caller of this.#callers) caller.gotLoad()
-    this.#first = this.#last = this.#callers = undefined
+    if (this.callers !== undefined) for (const caller of this.callers) caller.gotLoad()
+    this.#first = this.#last = this.callers = undefined
     this.readers = 0
     return first
   }
@@ -166,6 +167,7 @@ export class Guest extends AsyncResource implements Waiter {
   constructor(
     private readonly waiter: Waiter,
     private readonly isOthersLoader: boolean,
+    private readonly joinedAt: number,
     private readonly again: () => void,
   ) {
     super('tiercel')
@@ -185,7 +187,14 @@ export class Guest extends AsyncResource implements Waiter {
 
   retries(error: unknown): boolean {
     if (this.waiter.retries?.(error)) return true
-    if (isDown(error) || !(this.isOthersLoader || isAbort(error))) return false
+    return !isDown(error) && (this.isOthersLoader || isAbort(error)) && this.#startAgain()
+  }
+
+  leaves(sequence: number): boolean {
+    return this.joinedAt > sequence && this.#startAgain()
+  }
+
+  #startAgain(): true {
     attempt(
       () => this.runInAsyncScope(this.again),
       (thrown) => this.fail(thrown),

@@ -1,4 +1,5 @@
 import type { LoadContext } from '../api/policy.js'
+import { entryTags } from '../keys/tags.js'
 import type { LoadRequest } from './source.js'
 
 export type Requests = readonly [LoadRequest, ...LoadRequest[]]
@@ -8,7 +9,10 @@ export class Context implements LoadContext {
   readonly scope: string | undefined
   #controller: AbortController | undefined
 
-  constructor(private readonly requests: Requests) {
+  constructor(
+    private readonly where: string,
+    private readonly requests: Requests,
+  ) {
     this.scope = requests[0].scope
   }
 
@@ -24,6 +28,13 @@ export class Context implements LoadContext {
 
   readonly skipCache = (): void => {
     for (const request of this.requests) request.skip()
+  }
+
+  get tag(): LoadContext['tag'] {
+    return (...tags) => {
+      const stored = entryTags(this.where, tags, this.scope)
+      for (const request of stored.length === 0 ? [] : this.requests) request.tag(stored)
+    }
   }
 
   static abort(context: Context, reason: Error): void {

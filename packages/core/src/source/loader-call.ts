@@ -2,7 +2,8 @@ import { ClosedError, LoadTimeoutError } from '../api/errors.js'
 import type { Clock } from '../api/instance.js'
 import type { LoadContext } from '../api/policy.js'
 import type { Counts } from '../api/stats.js'
-import type { Caller } from '../runtime/caller.js'
+import { Caller } from '../dependencies/caller.js'
+import type { Party } from '../dependencies/parties.js'
 import { LONGEST_DELAY } from '../runtime/timers.js'
 import type { Limited, Limiter, Outcome } from './limit/limiter.js'
 import type { Place } from './limit/places.js'
@@ -15,7 +16,7 @@ export type Loader = (context: LoadContext) => unknown
 
 export interface LoaderCallParts {
   readonly namespace: string
-  readonly name: string
+  readonly party: Party
   readonly where: string
   readonly loadTimeout: number
   readonly clock: Clock
@@ -28,7 +29,6 @@ export interface CallTally {
   readonly parts: LoaderCallParts
   active: number
   queued: number
-  watch(isNeeded: boolean): Caller | undefined
   setTimer(timeOut: () => void): NodeJS.Timeout
   clearTimer(timer: NodeJS.Timeout): void
 }
@@ -79,7 +79,7 @@ export class LoaderCall implements Limited, SourceCall {
     for (const request of this.requests) {
       request.sourceCall = this
       this.#readers += request.waiters.readers
-      this.#isNested ||= request.waiters.isNested
+      this.#isNested ||= request.waiters.callers !== undefined
     }
     this.queuedAt = limiter.clock.now()
     this.tally.queued++
@@ -109,9 +109,9 @@ export class LoaderCall implements Limited, SourceCall {
 
   start(place: Place): void {
     const { tally, requests } = this
-    const { counts, limiter, loadTimeout, where } = tally.parts
-    const context = new Context(requests)
-    const caller = tally.watch(place.isWatched || this.#isNested)
+    const { counts, limiter, loadTimeout, where, party } = tally.parts
+    const context = new Context(where, requests)
+    const caller = new Caller({ cache: party, loads: requests, limiter })
     let timeout: LoadTimeoutError | undefined
     let isOver = false
 
@@ -126,7 +126,7 @@ export class LoaderCall implements Limited, SourceCall {
       tally.clearTimer(timer)
       if (timeout === undefined) count(outcome, now)
       tally.active--
-      caller?.end()
+      caller.end()
       limiter.leave(place, now)
     }
     const succeed = (value: unknown): void => {
@@ -161,8 +161,7 @@ export class LoaderCall implements Limited, SourceCall {
     for (const request of requests) request.begin()
     let timer = tally.setTimer(timeOut)
     try {
-      const run = (): unknown => this.loader(context)
-      Promise.resolve(this.context.enter(caller ? () => caller.run(run) : run)).then(succeed, fail)
+      this.context.enter(() => caller.run(() => this.loader(context))).then(succeed, fail)
     } catch (error) {
       fail(error)
     }

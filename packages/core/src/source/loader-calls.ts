@@ -1,4 +1,3 @@
-import { Caller } from '../runtime/caller.js'
 import { ShortLivedSet } from '../runtime/short-lived.js'
 import { LONGEST_DELAY } from '../runtime/timers.js'
 import { loadChannel } from '../runtime/tracing.js'
@@ -12,8 +11,6 @@ export class LoaderCalls implements CallTally {
   queued = 0
   readonly #timers = new ShortLivedSet<NodeJS.Timeout>()
   #isClosed = false
-  /** Set once a loader has been seen to read a cache. */
-  #nests = false
 
   constructor(readonly parts: LoaderCallParts) {}
 
@@ -26,11 +23,6 @@ export class LoaderCalls implements CallTally {
     return new Promise((resolve, reject) =>
       new LoaderCall(this, requests, context, traced, resolve, reject).ask(),
     )
-  }
-
-  /** Knowing who is calling slows the whole process, so a run is watched only where it might block its own reads. */
-  watch(isNeeded: boolean): Caller | undefined {
-    return isNeeded || this.#nests ? new Caller('loader', this.#lend) : undefined
   }
 
   setTimer(timeOut: () => void): NodeJS.Timeout {
@@ -50,13 +42,9 @@ export class LoaderCalls implements CallTally {
     for (const timer of this.#timers.values()) timer.unref()
   }
 
-  readonly #lend = (change: 1 | -1): void => {
-    this.#nests = true
-    this.parts.limiter.lend(change)
-  }
-
   #traced(loader: Loader, keys: number): Loader {
-    const { namespace, name: cache } = this.parts
+    const { namespace } = this.parts
+    const cache = this.parts.party.name
     return (context) => loadChannel.tracePromise(async () => loader(context), { namespace, cache, keys })
   }
 }

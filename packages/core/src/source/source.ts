@@ -1,4 +1,5 @@
 import type { ResolvedPolicy } from '../api/policy.js'
+import type { CalledFor, Caller } from '../dependencies/caller.js'
 import type { Address } from '../keys/address.js'
 import { ignore } from '../runtime/reporter.js'
 import { outside } from '../runtime/timers.js'
@@ -21,8 +22,8 @@ export function loadersFor(call: Loaders | undefined, policy: Loaders): Loaders 
 export interface Demand {
   /** A warm-up is not one. */
   readonly readers: number
-  /** Whether a loader or a write function is among them. */
-  readonly isNested: boolean
+  /** The loaders and write functions among them. */
+  readonly callers: readonly Caller[] | undefined
 }
 
 /** A request's call of the loader, whether it waits for a place or runs. */
@@ -33,7 +34,7 @@ export interface SourceCall {
 }
 
 /** One key that is wanted from the source. */
-export interface LoadRequest extends Address {
+export interface LoadRequest extends CalledFor {
   readonly call: Loaders | undefined
   readonly recentlyWritten: boolean
   readonly askedAt: number
@@ -47,20 +48,24 @@ export interface LoadRequest extends Address {
   takeBatch(): LoadBatch | undefined
   /** Called just before anything is read for it. */
   begin(): void
-  /** Its result is not to be stored. */
-  skip(): void
+  /** Its entry is to carry these too. */
+  tag(tags: readonly string[]): void
   /** Those who wait at present are to wait no longer. */
   timedOut(error: Error): void
-  /** It gives up its lease. */
-  abandon(): void
 }
 
 /** A request that belongs to no load. Unless it has `waiters`, it yields to all that do. */
 export function looseRequest({ id, key, scope }: Address, own?: Partial<LoadRequest>): LoadRequest {
   return {
     ...{ id, key, scope, call: undefined, recentlyWritten: true, hasContext: false, sourceCall: undefined },
-    ...{ askedAt: 0, waiters: { readers: 0, isNested: false }, enter: outside, takeBatch: () => undefined },
-    ...{ begin: ignore, skip: ignore, timedOut: ignore, abandon: ignore },
+    ...{
+      askedAt: 0,
+      waiters: { readers: 0, callers: undefined },
+      enter: outside,
+      takeBatch: () => undefined,
+    },
+    ...{ begin: ignore, skip: ignore, timedOut: ignore, abandon: ignore, tag: ignore },
+    ...{ dependencies: undefined, follow: ignore },
     ...own,
   }
 }

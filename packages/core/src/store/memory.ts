@@ -2,10 +2,11 @@ import { EventEmitter } from 'node:events'
 import { LRUCache } from 'lru-cache'
 import type { Clock } from '../api/instance.js'
 import type { KeyId } from '../keys/key.js'
-import { cacheTag } from '../keys/tags.js'
+import { cacheTag, isUsersTag } from '../keys/tags.js'
 import { nextSequence } from '../runtime/clock.js'
 import { ignore } from '../runtime/reporter.js'
 import { Lease, type Stamp } from './lease.js'
+import { RecentTags } from './recent-tags.js'
 import type { EntryContents } from './record.js'
 import type { SharedSettings } from './settings.js'
 import {
@@ -16,7 +17,6 @@ import {
   FLOOR_MS,
   type Fleet,
   MISSING,
-  MOST_RECENT,
   Operation,
   type ReadRequest,
   type Store,
@@ -55,29 +55,20 @@ interface TagInvalidation {
 
 const FEW_GUARDS = 1000
 const MOST_VERSIONS = 100_000
-/** Under `maxSize`, lru-cache allocates as it grows. */
-const COUNTED = { sizeCalculation: () => 1 }
 
 /** The fleet of an instance without Redis: nobody to tell, and nothing to miss. */
 export class MemoryFleet implements Fleet {
   readonly events: Fleet['events'] = new EventEmitter()
   readonly isUnconfirmed = false
-  latest: TagInvalidation = { tick: 0, at: Number.NEGATIVE_INFINITY }
-  /** Stands for the tags that are not among the recent ones. */
-  #floor = this.latest
-  readonly #recent = new LRUCache<string, TagInvalidation>({
-    ...COUNTED,
-    maxSize: MOST_RECENT,
-    dispose: (forgotten, _tag, reason) => {
-      if (reason === 'evict' && forgotten.tick > this.#floor.tick) this.#floor = forgotten
-    },
-  })
+  readonly heard = { epoch: 0, tick: 0 }
+  readonly strong = 0
+  readonly recent = new RecentTags<TagInvalidation>({ tick: 0, at: Number.NEGATIVE_INFINITY })
   readonly #stores: Store[] = []
 
   constructor(readonly clock: Clock) {}
 
   get stamp(): Stamp {
-    return { server: 0, epoch: 0, gaps: 0, tick: this.latest.tick }
+    return { server: 0, epoch: 0, gaps: 0, tick: this.recent.latest.tick }
   }
 
   openStore(listener: StoreListener, options: StoreOptions): Store {
@@ -87,18 +78,8 @@ export class MemoryFleet implements Fleet {
     return store
   }
 
-  latestOf(tags: readonly string[]): TagInvalidation {
-    let latest = this.#floor
-    for (const tag of tags) {
-      const each = this.#recent.peek(tag)
-      if (each !== undefined && each.tick > latest.tick) latest = each
-    }
-    return latest
-  }
-
   async invalidateTags(tags: readonly string[]): Promise<void> {
-    if (tags.length > 0) this.latest = { tick: this.latest.tick + 1, at: this.clock.now() }
-    for (const tag of tags) this.#recent.set(tag, this.latest)
+    this.recent.add(tags, { tick: this.recent.latest.tick + 1, at: this.clock.now() })
   }
 
   async newEpoch(): Promise<void> {
@@ -112,11 +93,12 @@ export class MemoryFleet implements Fleet {
 class MemoryStore implements Store {
   readonly keepsEntries = false
   readonly isWrittenBehind = false
+  readonly isTaggedElsewhere = false
   readonly sequence = nextSequence
   readonly settings: SharedSettings
   readonly #guards = new Map<KeyId, Guard>()
   /** The version of each entry, which Redis would read from the entry itself. */
-  readonly #versions = new LRUCache<KeyId, Version>({ ...COUNTED, maxSize: MOST_VERSIONS })
+  readonly #versions = new LRUCache<KeyId, Version>({ maxSize: MOST_VERSIONS, sizeCalculation: () => 1 })
   readonly #tag: readonly string[]
   /** Spent guards are swept out when there are this many. */
   #crowded = FEW_GUARDS
@@ -161,7 +143,7 @@ class MemoryStore implements Store {
     const guard = this.#guards.get(id)
     if (token !== '' && guard?.lease !== token) return 'leaseGone'
     this.release(lease)
-    if (metadata.tags.length > 0) this.#holdOff(lease, metadata.tags)
+    if (metadata.tags.length > 0) this.#holdOff(lease, metadata.tags.filter(isUsersTag))
     if (!this.options.versioned) return 'stored'
     const now = this.fleet.clock.now()
     // "No such row" has no version. It may replace an entry, but not pass a floor.
@@ -184,11 +166,11 @@ class MemoryStore implements Store {
   }
 
   isCurrent({ tick }: Stamp, tags: readonly string[]): boolean {
-    return this.fleet.latestOf([...this.#tag, ...tags]).tick <= tick
+    return this.fleet.recent.latestOf([...this.#tag, ...tags]).tick <= tick
   }
 
   mayHoldOff(): boolean {
-    return this.fleet.latest.at + this.settings.doubleDelete > this.fleet.clock.now()
+    return this.fleet.recent.latest.at + this.settings.doubleDelete > this.fleet.clock.now()
   }
 
   async change({ operation, id, token, version }: Change): Promise<ChangeResult> {
@@ -224,12 +206,12 @@ class MemoryStore implements Store {
   }
 
   async generation(): Promise<string> {
-    return String(this.fleet.latestOf(this.#tag).tick)
+    return String(this.fleet.recent.latestOf(this.#tag).tick)
   }
 
   #holdOff(lease: Lease, tags: readonly string[]): void {
     const { doubleDelete } = this.settings
-    if (doubleDelete > 0) lease.holdOff(this.fleet.latestOf(tags).at + doubleDelete)
+    if (doubleDelete > 0) lease.holdOff(this.fleet.recent.latestOf(tags).at + doubleDelete)
   }
 
   /** The highest version that is known of the key. */

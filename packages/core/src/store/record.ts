@@ -14,7 +14,7 @@ export const FORMAT = 0xe1
 const HEAD = 5
 
 /** The layout of an entry past `version`. It is part of the variant, so entries of another are misses. */
-export const ENTRY_FORMAT = 2
+export const ENTRY_FORMAT = 3
 
 const ID = 4
 const VARIANT = ID + TOKEN_BYTES
@@ -36,9 +36,14 @@ export interface Metadata {
   readonly given: number
   /** What the id leaves out of the key; see `shapeOf`. Empty where the id is enough. */
   readonly shape: string
+  /**
+   * Only in a derived entry, whose tags are judged by it: the tick that its instance had heard on the bus when its load
+   * began. A reply may have shown a later one, whose invalidation had not yet reached the local copies that it read.
+   */
+  readonly heard: number | undefined
 }
 
-export const NO_METADATA: Metadata = { tags: NO_TAGS, given: 0, shape: '' }
+export const NO_METADATA: Metadata = { tags: NO_TAGS, given: 0, shape: '', heard: undefined }
 
 export interface EntryContents {
   readonly metadata: Metadata
@@ -171,20 +176,21 @@ export function writeEntries(entries: readonly EntryToWrite[], variant: number):
   return bytes
 }
 
-function writeMetadata({ tags, given, shape }: Metadata): string {
-  return tags.length === 0 && shape === '' ? '' : JSON.stringify([shape, given, ...tags])
+function writeMetadata({ tags, given, shape, heard }: Metadata): string {
+  return tags.length === 0 && shape === '' ? '' : JSON.stringify([shape, given, heard, ...tags])
 }
 
 function readMetadata(json: string): Metadata {
-  const [shape, given, ...tags]: unknown[] = JSON.parse(json)
+  const [shape, given, heard, ...tags]: unknown[] = JSON.parse(json)
   if (
     typeof shape !== 'string' ||
     typeof given !== 'number' ||
+    (typeof heard !== 'number' && heard !== null) ||
     !tags.every((tag) => typeof tag === 'string')
   ) {
     throw new Error('its metadata is malformed')
   }
-  return { tags, given, shape }
+  return { tags, given, shape, heard: heard ?? undefined }
 }
 
 // Buffer's own readers check their arguments each time, which shows in the cost of a Redis hit.

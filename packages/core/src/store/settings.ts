@@ -13,6 +13,8 @@ export interface SharedSettings {
 }
 
 export const DEFAULT_HOLD_OFF = 1000
+/** A strong reader relies on this share of its registration, in case its clock runs slower than Redis's. */
+export const STRONG_SHARE = 0.9
 
 const NAMES = ['strong', 'doubleDelete', 'shards', 'filter', 'behind'] as const
 

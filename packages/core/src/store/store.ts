@@ -1,4 +1,5 @@
 import type { EventEmitter } from 'node:events'
+import type { Position } from '@tiercel/invalidation/internal'
 import type { RemovalCause, ResolvedPolicy } from '../api/policy.js'
 import type { KeyId } from '../keys/key.js'
 import type { Lease, Stamp } from './lease.js'
@@ -48,7 +49,8 @@ export type ClaimResult =
   | { readonly kind: 'filled'; readonly result: ReadResult }
   | { readonly kind: 'marked' | 'away' }
 
-export type FillResult = 'stored' | 'leaseGone' | 'tooOld' | 'away'
+/** `marked` if one of the entry's tags, or its whole cache, is being written. */
+export type FillResult = 'stored' | 'leaseGone' | 'tooOld' | 'marked' | 'away'
 
 /** All but `notify` remove the key's entries and its lease. That keeps the latest entry. */
 export const Operation = {
@@ -73,6 +75,18 @@ export interface Change {
   wasBroadcast?: boolean
 }
 
+/** A marker that is not renewed lapses after this long. */
+export const MARKER_MS = 5000
+
+/** Places a writer's marker on the tags that are invalidated, or renews it, or removes it. */
+export interface TagMarker {
+  readonly operation: typeof Operation.mark | typeof Operation.unmark
+  readonly token: string
+}
+
+/** The position of an instance that has heard nothing from its present server. */
+export const UNHEARD: Position = { epoch: 0, tick: -1 }
+
 /** For so long after a change with a version, nothing older is stored. */
 export const FLOOR_MS = 60_000
 /** So many invalidations of tags are remembered one by one. The rest count as one, the latest of them. */
@@ -90,6 +104,8 @@ export interface Store {
   readonly settings: SharedSettings
   /** Whether the fleet may hold writes of this cache that the source lacks. */
   readonly isWrittenBehind: boolean
+  /** Whether other instances give this cache's entries tags that this one does not. */
+  readonly isTaggedElsewhere: boolean
   /** For a write to the source. It is higher than any that the fleet gave before `confirmed`, or as far as is known without. */
   sequence(confirmed: boolean): number
   /** False without Redis, where the local tier alone has them. */
@@ -112,7 +128,7 @@ export interface Store {
   /** Whether any tag at all may be in its hold-off. */
   mayHoldOff(): boolean
   change(change: Change): Promise<ChangeResult>
-  clear(): Promise<void>
+  clear(marker?: TagMarker): Promise<void>
   /** Text that changes whenever all of the cache's entries are invalidated. */
   generation(): Promise<string>
   /** The ids of the entries, as text, in no order and perhaps more than once. */
@@ -135,6 +151,13 @@ export interface StoreListener {
   wasRead(): boolean
 }
 
+/** How a fleet tells an instance of the invalidations that may concern any of its caches. */
+export interface TagListener {
+  invalidate(tags: readonly string[], cause: 'explicit' | 'remote'): void
+  /** Ends the entries that were built from these keys. */
+  invalidateKeys(cache: string, ids: readonly KeyId[], cause: 'explicit' | 'remote'): void
+}
+
 export interface StoreOptions extends Pick<ResolvedPolicy, 'maxStaleness' | 'refreshAfterWrite'> {
   readonly cache: string
   /** Names the options that decide a key's id. */
@@ -150,11 +173,19 @@ export interface StoreOptions extends Pick<ResolvedPolicy, 'maxStaleness' | 'ref
 /** All instances with the same Redis database and namespace; or, without Redis, this one alone. */
 export interface Fleet {
   openStore(listener: StoreListener, options: StoreOptions): Store
-  /** Emits `connected` when what has failed is worth another try. */
-  readonly events: EventEmitter<{ connected: [] }>
+  /**
+   * Emits `connected` when what has failed is worth another try, and `deposed` when a Cluster's node has been replaced,
+   * so that what was lately read from it may have been old.
+   */
+  readonly events: EventEmitter<{ connected: []; deposed: [] }>
+  /** The position of the latest message. Other instances' invalidations up to it have reached the local tiers. */
+  readonly heard: Position
+  /** The longest `maxStaleness` of the strong caches that are known of, or 0. */
+  readonly strong: number
   /** Whether changes have been made that a failover could lose unnoticed, because a replica is slow. */
   readonly isUnconfirmed: boolean
-  invalidateTags(tags: readonly string[]): Promise<void>
+  /** Resolves once strong readers have dropped the entries. */
+  invalidateTags(tags: readonly string[], marker?: TagMarker): Promise<void>
   /** Invalidates everything in the namespace. */
   newEpoch(): Promise<void>
   close(): Promise<void>

@@ -1,7 +1,16 @@
+import type { Position } from '@tiercel/invalidation/internal'
 import type { Delivery } from '../api/calls.js'
 import type { RemovalCause } from '../api/policy.js'
 import type { KeyId } from '../keys/key.js'
-import { type Change, type ChangeResult, Operation, type Store, type StoreListener } from '../store/store.js'
+import { cacheTag, everyKeyTag, keyTag } from '../keys/tags.js'
+import {
+  type Change,
+  type ChangeResult,
+  Operation,
+  type Store,
+  type StoreListener,
+  type TagMarker,
+} from '../store/store.js'
 import { type Lane, MOST_QUEUED, type Outbox } from './outbox.js'
 
 interface Queued extends Pick<Change, 'version'> {
@@ -22,6 +31,7 @@ function anyOf<T>(items: Iterable<T>): T {
 /** Removes one cache's entries everywhere. It is also that cache's lane in the outbox, for what Redis did not take. */
 export class Invalidator implements Lane {
   readonly #queued = new Map<KeyId, Queued>()
+  readonly #queuedTags = new Set<string>()
   /** The number of the latest queueing of a clear, or 0. */
   #clear = 0
   /**
@@ -32,11 +42,16 @@ export class Invalidator implements Lane {
   #overflows = 0
 
   constructor(
+    private readonly name: string,
     private readonly where: string,
     private readonly state: StoreListener,
     private readonly store: Store,
     private readonly outbox: Outbox,
   ) {}
+
+  get heard(): Position {
+    return this.outbox.heard
+  }
 
   change<T>(
     change: Change,
@@ -68,10 +83,10 @@ export class Invalidator implements Lane {
     return delivery
   }
 
-  clear(): Promise<Delivery> {
+  clear(marker?: TagMarker): Promise<Delivery> {
     return this.outbox.send(
       () => this.state.dropAll('explicit'),
-      () => this.store.clear(),
+      () => this.store.clear(marker),
       this.outbox.delivery,
       () => this.#queueClear(),
     )
@@ -87,6 +102,7 @@ export class Invalidator implements Lane {
       this.#overflows++
       return this.outbox.retry(this)
     }
+    this.#queuedTags.add(keyTag(this.name, id))
     const waiting = earlier?.landed ?? NOBODY
     this.#queued.set(id, {
       version: version === undefined ? earlier?.version : Math.max(version, earlier?.version ?? version),
@@ -104,6 +120,11 @@ export class Invalidator implements Lane {
 
   coversTags(tags: readonly string[]): boolean {
     return this.outbox.coversTags(tags)
+  }
+
+  coversTag(tag: string): boolean {
+    if (tag === cacheTag(this.name)) return this.#clear + this.#overflow.size > 0
+    return this.#queuedTags.has(tag) || (this.#queued.size > 0 && tag === everyKeyTag(this.name))
   }
 
   size(): number {
@@ -137,7 +158,8 @@ export class Invalidator implements Lane {
     if (token !== undefined) await this.store.change({ operation: Operation.unmark, id, token })
     await this.store.change({ operation: Operation.invalidate, id, version })
     // If it was queued again meanwhile, this delivery may have come before that write.
-    if (this.#queued.get(id) === queued) this.#queued.delete(id)
+    if (this.#queued.get(id) === queued && this.#queued.delete(id))
+      this.#queuedTags.delete(keyTag(this.name, id))
     for (const landed of queued.landed) landed()
   }
 }

@@ -1,16 +1,20 @@
+import type { Position } from '@tiercel/invalidation/internal'
 import type { Delivery } from '../api/calls.js'
 import type { Logger } from '../api/events.js'
 import type { LocalTags } from '../local/tags.js'
 import { realClock } from '../runtime/clock.js'
 import { ignore } from '../runtime/reporter.js'
 import { backoff, outside, pause } from '../runtime/timers.js'
-import type { Fleet } from '../store/store.js'
+import type { Fleet, TagMarker } from '../store/store.js'
+import { Applied } from './applied.js'
 
 /** A queue of invalidations that could not be delivered. */
 export interface Lane {
   size(): number
   /** Sends all that it holds, and forgets what is confirmed. Rejects if any of it fails. */
   deliver(): Promise<void>
+  /** Whether it holds an invalidation that ends the entries with this tag. */
+  coversTag(tag: string): boolean
 }
 
 /** Past so many keys of one cache, or so many tags, the lane collapses into one wider invalidation. */
@@ -33,14 +37,22 @@ export class Outbox {
   readonly #own: Lane = {
     size: () => this.#tags.size + Math.sign(this.#epoch),
     deliver: () => this.#deliver(),
+    coversTag: (tag) => this.#epoch !== 0 || this.#tags.has(tag),
   }
+  readonly #applied: Applied
 
   constructor(
     private readonly fleet: Fleet,
     private readonly localTags: LocalTags,
     private readonly logger: Logger,
   ) {
+    this.#applied = new Applied(fleet)
     fleet.events.on('connected', () => this.#kick())
+  }
+
+  /** No local tier holds anything that an invalidation up to this position has ended. */
+  get heard(): Position {
+    return this.#applied.position
   }
 
   /** What has come of a change that Redis has confirmed. */
@@ -65,6 +77,7 @@ export class Outbox {
     failed: (error: unknown) => T,
   ): Promise<T> {
     const end = this.begin()
+    const hold = this.#applied.hold()
     let result: R
     drop()
     try {
@@ -73,19 +86,17 @@ export class Outbox {
       drop()
       return failed(error)
     } finally {
+      this.#applied.release(hold)
       end()
     }
     drop()
     return confirmed(result)
   }
 
-  invalidateTags(tags: readonly string[]): Promise<Delivery> {
-    const drop = (): void => {
-      for (const tag of tags) this.localTags.invalidate(tag, 'explicit')
-    }
+  invalidateTags(tags: readonly string[], marker?: TagMarker): Promise<Delivery> {
     return this.send(
-      drop,
-      () => this.fleet.invalidateTags(tags),
+      () => this.localTags.invalidate(tags, 'explicit'),
+      () => this.fleet.invalidateTags(tags, marker),
       this.delivery,
       () => this.#queueTags(tags),
     )
@@ -117,7 +128,13 @@ export class Outbox {
   }
 
   coversTags(tags: readonly string[]): boolean {
-    return this.#epoch !== 0 || (this.#tags.size > 0 && tags.some((tag) => this.#tags.has(tag)))
+    for (const lane of this.#lanes.keys()) if (tags.some((tag) => lane.coversTag(tag))) return true
+    return this.#epoch !== 0
+  }
+
+  /** Resolves once it holds nothing of these tags, or is closed. */
+  async delivered(tags: readonly string[]): Promise<void> {
+    while (this.coversTags(tags) && !this.#isClosed) await pause(FIRST_RETRY)
   }
 
   #queueTags(tags: readonly string[]): Delivery {

@@ -1,5 +1,5 @@
 import type { Reservation, SetResult } from '../api/calls.js'
-import { RedisUnavailableError, UnconfirmedWriteError } from '../api/errors.js'
+import { Caller } from '../dependencies/caller.js'
 import type { Address } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import { type Call, FILL, isOlder, refreshCall } from '../read/call.js'
@@ -8,13 +8,14 @@ import type { LoadParts } from '../read/load.js'
 import type { Reader } from '../read/reader.js'
 import { awaitAnswer } from '../read/waiters.js'
 import { checkOptions } from '../runtime/options.js'
-import { ignore, toError } from '../runtime/reporter.js'
-import { after, untilAborted, withTimeout } from '../runtime/timers.js'
+import { ignore } from '../runtime/reporter.js'
+import { after } from '../runtime/timers.js'
 import { LEASE_MS, type Lease, type Stamp } from '../store/lease.js'
 import { type Change, type ChangeResult, Operation, readOne } from '../store/store.js'
 import { newToken } from '../store/token.js'
 import type { Invalidator } from './invalidator.js'
 import type { Outbox } from './outbox.js'
+import { confirmWrite, refuseWrite } from './strong.js'
 
 export interface Marker {
   /** False if Redis was away. */
@@ -33,9 +34,6 @@ export interface WriterParts extends Pick<LoadParts, 'where' | 'clock' | 'entrie
   pending(): { mayExist(id: KeyId): Promise<boolean>; drain(id: KeyId): Promise<void> } | undefined
 }
 
-/** How long a strong write waits for its closing invalidation, besides the readers' `maxStaleness`. */
-const CONFIRM_WITHIN = 4000
-
 /** One cache's writes. Whatever they store goes through the fill of a load, and is fenced like any other. */
 export class Writer {
   constructor(private readonly parts: WriterParts) {}
@@ -44,7 +42,13 @@ export class Writer {
     const { entries, state, clock, reader, invalidator } = this.parts
     const { id } = address
     // A life that is given to `set` is usually a token's or a session's own, so it has no jitter.
-    const draft = entries.draft(address, value, call, call?.expireAfterWrite === undefined ? undefined : 0)
+    const draft = entries.draft(
+      address,
+      value,
+      call,
+      undefined,
+      call?.expireAfterWrite === undefined ? undefined : 0,
+    )
     const { version } = draft
     if (version !== undefined && isOlder(version, reader.peek(id)?.details?.version)) return 'skipped'
     if (draft.life <= 0 || !state.mayKeep(id))
@@ -85,7 +89,7 @@ export class Writer {
     const { state, store, clock, where, invalidator, outbox } = this.parts
     const { id } = address
     const token = newToken()
-    const ends = [store.sustain(id, token), state.running.beginWrite(id), outbox.begin()]
+    const ends = [store.sustain(id, token), state.running.writing.begin(id), outbox.begin()]
     const end = (): void => ends.forEach((each) => void each())
     const change = { operation: Operation.mark, id, token }
     const startedAt = clock.now()
@@ -94,8 +98,7 @@ export class Writer {
       end()
       // The marker may have been placed, though we had no reply.
       invalidator.queue(change)
-      const message = `${where}: a strong write needs Redis, and was not started: ${toError(cause).message}`
-      throw new RedisUnavailableError(message, { cause })
+      throw refuseWrite(where, cause)
     }
     const marked = ({ stamp }: ChangeResult): Stamp | undefined =>
       store.settings.strong > 0 && outbox.delivery() === 'queued'
@@ -142,7 +145,10 @@ export class Writer {
     // The entry may have been given its tags by a call on another instance.
     const stored = await readOne(store, id)
     const load = reader.open(address, 'reload', refreshCall(stored.entry?.metadata, kept))
-    const answer = awaitAnswer(where, undefined, (waiter) => load.join(waiter))
+    const caller = Caller.current()
+    const answer = awaitAnswer(where, undefined, (waiter) =>
+      load.join(reader.followed(waiter, load, caller), caller),
+    )
     const [{ entry }, filled] = await Promise.all([answer, load.reload(stored.status !== 'away')])
     if (filled?.result === 'stored') {
       const change = { operation: Operation.notify, id }
@@ -207,20 +213,17 @@ export class Writer {
       if (result === 'leaseGone' && clock.now() - startedAt > LEASE_MS / 2) return 'skipped'
       const isNowhere =
         !store.keepsEntries && result === 'stored' && state.local.peek(address.id) === undefined
-      return result === 'tooOld' || isNowhere ? 'skipped' : outbox.delivery()
+      return result === undefined || result === 'tooOld' || result === 'marked' || isNowhere
+        ? 'skipped'
+        : outbox.delivery()
     } finally {
       load.end()
     }
   }
 
-  async #confirm(change: Change, cause: unknown): Promise<void> {
+  #confirm(change: Change, cause: unknown): Promise<void> {
     const { store, where, closing, invalidator } = this.parts
-    const message = `${where}: the write is committed, unconfirmed: Redis has not taken its closing invalidation`
     const landed = new Promise<void>((resolve) => invalidator.queue(change, resolve))
-    await withTimeout(untilAborted(landed, closing), CONFIRM_WITHIN + store.settings.strong, Error).catch(
-      () => {
-        throw new UnconfirmedWriteError(message, { cause })
-      },
-    )
+    return confirmWrite(landed, { where, closing, strong: store.settings.strong, cause })
   }
 }

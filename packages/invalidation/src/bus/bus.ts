@@ -8,6 +8,7 @@ import {
   type Invalidation,
   keysPrefix,
   type Notice,
+  type Position,
   readSerial,
   type Serial,
 } from './message.js'
@@ -45,8 +46,8 @@ export interface BusOptions {
   /** Applies a message, and says whether a request for acknowledgement concerns us. Our own come too, except of keys. */
   receive(message: Invalidation): boolean
   noticed(notice: Notice): void
-  /** The serial of each message, which is `undefined` if an earlier release published it. */
-  numbered(serial: Serial | undefined): void
+  /** The serial and position of each message, which it lacks if an earlier release published it. */
+  numbered(serial: (Serial & Position) | undefined): void
   /** The server has repeated a number of this series. */
   wentBack(series: number): void
   /** A subscription has replaced another, and it is now known whether anything was missed in between. */
@@ -216,7 +217,7 @@ export class Bus {
       case 'tags':
       case 'epoch': {
         if (!this.#options.receive(message)) return
-        if (message.kind !== 'keys' || message.ack === undefined) return
+        if (message.kind === 'epoch' || message.ack === undefined) return
         const ack = encodeMessage({ kind: 'ack', from: instance, number: message.ack })
         // Without it the writer waits for our registration to end, which is as safe.
         transport.tell(message.from, ack).catch(() => {})
@@ -224,7 +225,7 @@ export class Bus {
     }
   }
 
-  #follow(serial: Serial | undefined, isCounted: boolean): void {
+  #follow(serial: (Serial & Position) | undefined, isCounted: boolean): void {
     this.#options.numbered(serial)
     if (serial === undefined) return
     if (this.#numbering.hasGoneBack(serial, isCounted)) this.#options.wentBack(serial.series)

@@ -1,9 +1,10 @@
 /**
- * The wire format is JSON. The script that publishes a message adds what the sender cannot know beforehand: a
- * `serial` as the first field, and for a tag or epoch message a second line with the epoch and tick that it produced.
+ * The wire format is JSON. The script that publishes a message adds what the sender cannot know beforehand: as the
+ * first field a `serial`, with the position of the namespace, and for a tag or epoch message a second line with the
+ * position that it produced.
  */
 const FORMAT = 1
-const SERIAL = /^\{"serial":\[(\d{1,16}),(\d{1,15})\],/
+const SERIAL = /^\{"serial":\[(\d{1,16}),(\d{1,15}),(\d{1,15}),(\d{1,15})\],/
 
 /** How many invalidations have been broadcast. The count starts again in a new series whenever it may have been lost. */
 export interface Serial {
@@ -11,7 +12,7 @@ export interface Serial {
   readonly count: number
 }
 
-/** Where the namespace's count of tag invalidations stands. */
+/** Where the namespace's count of invalidations stands. */
 export interface Position {
   readonly epoch: number
   readonly tick: number
@@ -32,6 +33,10 @@ export interface TagsMessage {
   readonly kind: 'tags'
   readonly from: string
   readonly tags: readonly string[]
+  /** Set when the tags are being written, and have a marker. */
+  readonly isMarked?: true | undefined
+  /** Set when the sender waits to hear that their entries were dropped. */
+  readonly ack?: number | undefined
 }
 
 export interface EpochMessage {
@@ -68,10 +73,15 @@ export function keysPrefix(from: string): string {
   return JSON.stringify({ format: FORMAT, kind: 'keys', from }).slice(1, -1)
 }
 
-/** A message's serial, and where the sender's own fields begin. */
-export function readSerial(text: string): [serial: Serial | undefined, start: number] {
+/** A message's serial and position, and where the sender's own fields begin. */
+export function readSerial(text: string): [serial: (Serial & Position) | undefined, start: number] {
   const found = SERIAL.exec(text)
-  return found ? [{ series: Number(found[1]), count: Number(found[2]) }, found[0].length] : [undefined, 1]
+  if (found === null) return [undefined, 1]
+  const [whole, series, count, epoch, tick] = found
+  return [
+    { series: Number(series), count: Number(count), epoch: Number(epoch), tick: Number(tick) },
+    whole.length,
+  ]
 }
 
 /** Gives `undefined` for anything that this release does not fully understand. */
@@ -79,12 +89,13 @@ export function decodeMessage(text: string): Invalidation | Signal | (Notice & {
   const line = text.indexOf('\n')
   const fields = parse(line < 0 ? text : text.slice(0, line))
   if (fields?.format !== FORMAT || typeof fields.from !== 'string') return undefined
-  const { kind, from, cache, keys, addressing, ack, tags, number, name, id } = fields
+  const { kind, from, cache, keys, addressing, tags, number, name, id } = fields
+  const ack = typeof fields.ack === 'number' ? fields.ack : undefined
   if (kind === 'keys' && typeof cache === 'string' && Array.isArray(keys) && keys.every(isKeyId)) {
     return {
       ...{ kind, from, cache, keys },
       addressing: typeof addressing === 'string' ? addressing : undefined,
-      ack: typeof ack === 'number' ? ack : undefined,
+      ack,
     }
   }
   if ((kind === 'beat' || kind === 'ack') && typeof number === 'number') return { kind, from, number }
@@ -98,7 +109,7 @@ export function decodeMessage(text: string): Invalidation | Signal | (Notice & {
   const position = { epoch: Number(stamp[1]), tick: Number(stamp[2]) }
   if (kind === 'epoch') return { kind, from, ...position }
   if (kind === 'tags' && Array.isArray(tags) && tags.every((tag) => typeof tag === 'string')) {
-    return { kind, from, tags, ...position }
+    return { kind, from, tags, isMarked: fields.isMarked === true || undefined, ack, ...position }
   }
   return undefined
 }

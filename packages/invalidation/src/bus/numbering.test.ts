@@ -6,11 +6,11 @@ import { Numbering } from './numbering.js'
 test('a serial is read from the front of a message, and from nowhere else', () => {
   fc.assert(
     fc.property(fc.maxSafeNat(), fc.nat(), fc.string(), (series, count, from) => {
-      const plain = encodeMessage({ kind: 'keys', from, cache: `{"serial":[1,1],${from}`, keys: [] })
-      const numbered = `{"serial":[${series},${count}],${plain.slice(1)}`
+      const plain = encodeMessage({ kind: 'keys', from, cache: `{"serial":[1,1,1,1],${from}`, keys: [] })
+      const numbered = `{"serial":[${series},${count},5,7],${plain.slice(1)}`
       const [serial, start] = readSerial(numbered)
       expect([serial, numbered.slice(start), readSerial(plain)]).toEqual([
-        { series, count },
+        { series, count, epoch: 5, tick: 7 },
         plain.slice(1),
         [undefined, 1],
       ])

@@ -1,5 +1,6 @@
 import type { Counter, CounterOptions } from '../../api/counter.js'
 import type { ResolvedPolicy } from '../../api/policy.js'
+import { Caller } from '../../dependencies/caller.js'
 import { type Address, Addressing } from '../../keys/address.js'
 import { listKeys } from '../../keys/list.js'
 import {
@@ -94,6 +95,7 @@ export function openCounter(
     async add(key, delta, given) {
       closing.throwIfAborted()
       const { id } = checkOptions(where, { id: changeId }, given)
+      Caller.current()?.dependencies?.readUnfollowed()
       return storage.add(addressing.of(key), check(where, 'delta', whole, delta), id)
     },
     get: async (key) => (await counter.add(key, 0)).value,

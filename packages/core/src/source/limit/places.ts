@@ -3,13 +3,8 @@ import type { Sample } from './tally.js'
 /** A running call's share of the limit. */
 export interface Place extends Omit<Sample, 'latency'> {
   readonly serial: number
-  /** Whether it must be watched for loads that it waits for, and `lend` its place to them. */
-  readonly isWatched: boolean
 }
 
-/** When no call has started for this long, and for a few latencies, the loaders may be waiting for the queue. */
-const SUSPECT_AFTER = 100
-const SUSPECT_LATENCIES = 4
 /** When no call has started for this long, one more is tried. The time doubles until a call is answered. */
 const FIRST_PATIENCE = 1000
 const MOST_PATIENCE = 8000
@@ -28,9 +23,6 @@ export class Places {
   /** A limit that the user has given is never exceeded by calls that are at work. */
   isFixed = false
   #running = 0
-  #watched = 0
-  /** Of a recent slow answer. */
-  #latency = 0
   #lent = 0
   #serial = 0
   #startedAt = 0
@@ -53,10 +45,7 @@ export class Places {
     const waited = now - this.#startedAt
     const isStuck = waited >= (isNested ? NESTED_PATIENCE : this.#patience)
     // Every loader waits for a load elsewhere, which may in turn wait for one of ours.
-    if (this.isFixed) return isStuck && this.#lent === this.#running
-    return (
-      isStuck || (this.#watched === 0 && waited >= Math.max(SUSPECT_AFTER, SUSPECT_LATENCIES * this.#latency))
-    )
+    return isStuck && (!this.isFixed || this.#lent === this.#running)
   }
 
   take(limit: number, now: number): Place {
@@ -67,9 +56,7 @@ export class Places {
     }
     this.#running++
     this.#startedAt = now
-    const isWatched = this.isFixed ? Number.isFinite(limit) : this.inUse > limit
-    if (isWatched) this.#watched++
-    return { startedAt: now, inFlight: this.inUse, serial, isWatched }
+    return { startedAt: now, inFlight: this.inUse, serial }
   }
 
   lend(change: 1 | -1): void {
@@ -84,7 +71,6 @@ export class Places {
   answered({ serial, startedAt }: Place, now: number): void {
     const trial = this.#trial
     this.#patience = FIRST_PATIENCE
-    this.#latency = Math.max(now - startedAt, 0.9 * this.#latency)
     if (serial !== trial.serial || this.isFixed || now - startedAt > PROMPT * trial.waited) return
     this.#hung = trial.earlier
     this.#hungBefore = serial
@@ -92,7 +78,6 @@ export class Places {
 
   leave(place: Place): void {
     this.#running--
-    if (place.isWatched) this.#watched--
     if (place.serial < this.#trial.serial) this.#trial.earlier--
     if (this.isHung(place)) this.#hung--
   }

@@ -3,8 +3,9 @@ import { RedisUnavailableError } from '../../api/errors.js'
 import type { Clock } from '../../api/instance.js'
 import { cacheTag } from '../../keys/tags.js'
 import { ignore } from '../../runtime/reporter.js'
-import { exceedsDefaults, listSettings, strictest } from '../settings.js'
+import { exceedsDefaults, listSettings, STRONG_SHARE, strictest } from '../settings.js'
 import type { StoreListener, StoreOptions } from '../store.js'
+import { MARKER_MS } from '../store.js'
 import type { Validity } from './judge.js'
 import { TICKS_PER_MS } from './scripts/home.js'
 import { syncScript } from './scripts/sync.js'
@@ -85,6 +86,11 @@ export class CacheSync implements Validity {
     return Math.min(tick / TICKS_PER_MS - this.stamps.home.offset, this.#clock.now()) + this.#holdOff
   }
 
+  /** On our clock, a time by which any marker on the whole cache has lapsed. Each renewal of one is a clear. */
+  get markedUntil(): number {
+    return this.#cleared / TICKS_PER_MS + MARKER_MS - this.stamps.home.offset
+  }
+
   /** Whether we would know of a clear at or before this tick. */
   knowsUpTo(tick: number): boolean {
     return this.isSynced && tick <= Math.max(this.#syncedTick, this.stamps.heardTick)
@@ -93,10 +99,12 @@ export class CacheSync implements Validity {
   /** Whether it is recent enough to judge what a read that left at `sentAt` has brought. */
   serves(now: number, sentAt: number): boolean {
     if (!this.isSynced) return false
-    return (
-      this.syncedAt >= sentAt ||
-      now - Math.max(this.syncedAt, this.stamps.heardAt) < this.options.maxStaleness
-    )
+    if (this.syncedAt >= sentAt) return true
+    const { maxStaleness, settings } = this.options
+    const { heardAt } = this.stamps
+    if (settings.strong === 0) return now - Math.max(this.syncedAt, heardAt) < maxStaleness
+    // Writers wait only for a reader whose heartbeat has registered it.
+    return heardAt >= (this.recordedAt ?? now) && now - heardAt < maxStaleness * STRONG_SHARE
   }
 
   /** Starts a sync if one will soon be needed, so that it travels beside a read. */
@@ -156,7 +164,8 @@ export class CacheSync implements Validity {
     const isReader = this.#wantsToRead
     const declared = isReader || this.concernsOthers ? listSettings(settings) : []
     const needsCopy = this.concernsOthers ? 1 : 0
-    const args = [tag, stamps.tagsMessage([tag]), resync, isReader ? addressing : '', needsCopy, ...declared]
+    const clear = encodeMessage({ kind: 'tags', from: stamps.instance, tags: [tag] })
+    const args = [tag, clear, resync, isReader ? addressing : '', needsCopy, ...declared]
     const reply = await stamps.home.run<Synced>(syncScript, keys, args)
     // A clear between this sync and a new subscription would be in neither.
     if (forgotten !== this.#forgotten) return

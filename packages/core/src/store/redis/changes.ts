@@ -2,10 +2,11 @@ import { type Acknowledgements, encodeMessage } from '@tiercel/invalidation/inte
 import { Batcher } from '../../client/batcher.js'
 import type { Argument } from '../../client/connection.js'
 import { withScope } from '../../keys/address.js'
+import { tagsOfKeys, unrecordedTag } from '../../keys/tags.js'
 import { pause } from '../../runtime/timers.js'
 import { Lease, type Stamp } from '../lease.js'
 import { addressingsOf, isStricter, type SharedSettings, strictest } from '../settings.js'
-import { type Change, type ChangeResult, Operation } from '../store.js'
+import { type Change, type ChangeResult, MARKER_MS, Operation } from '../store.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
 import {
@@ -20,17 +21,17 @@ import {
 import { changeApart, logApart } from './changes-apart.js'
 import { recordKey } from './keyspace.js'
 import { asResent, batchOf, type LoggedChange } from './logged-change.js'
+import { awaitReaders, type Register } from './register.js'
 import type { Resender } from './roll/change-log.js'
 import { broadcastScript, Changed } from './scripts/change.js'
-import { MARKER_MS } from './scripts/guard.js'
 import { Errand } from './scripts/roll.js'
 
 type Broadcast = [
   results: Outcomes,
   settings: string[],
-  age: number,
-  readers: [string, number][],
+  register: Register | null,
   sequence: number,
+  isFollowed: 0 | 1,
 ]
 
 const MIGRATION_MS = 2000
@@ -44,6 +45,8 @@ export class Changes implements Resender<LoggedChange> {
   settings: SharedSettings
   /** Whether a reader with another addressing has been met. */
   hasDisagreed = false
+  /** Whether entries have been built from this cache's, as far as the latest reply knew. */
+  #isFollowed = false
   readonly #prefix: string
   readonly #batcher = this.#batcherFor(Errand.change)
   /** Ordinary changes wait for the roll call that these are needed for. */
@@ -170,33 +173,40 @@ export class Changes implements Resender<LoggedChange> {
     if (!isApart) for (const id of ids) keys.push(recordKey(this.#prefix, id))
     // Readers with another addressing cannot see a marker, so they are held off for as long as one stands.
     const marks = items.some(({ change }) => change.token !== undefined && MARKING.includes(change.operation))
+    const tags = this.#isFollowed ? tagsOfKeys(cache, ids) : []
     const args: Argument[] = [
       message,
       acks ? 1 : 0,
       addressing,
       Math.max(settings.doubleDelete, marks ? MARKER_MS : 0),
       marks ? stamps.sequences.last : '',
+      unrecordedTag(cache),
+      tags.length,
     ]
     if (!isApart) args.push(...changeArguments(items, settings))
+    keys.push(...stamps.keysOf(tags))
+    args.push(...tags)
     const { gaps } = stamps
-    // Where the records lie apart, a lost broadcast matters only to readers with another addressing.
-    const batch = !isApart || this.hasDisagreed ? batchOf(this, items) : undefined
-    const reply = await stamps.home.run<Broadcast>(broadcastScript, keys, args, errand, batch)
+    const reply = await stamps.home.run<Broadcast>(broadcastScript, keys, args, errand, batchOf(this, items))
     stamps.observe(reply)
-    const [results, recorded, age, readers, sequence] = reply.rest
+    const [results, recorded, register, sequence, isFollowed] = reply.rest
+    this.#isFollowed = isFollowed === 1
     if (marks) stamps.sequences.observe(sequence)
     const name = reply.opening?.name ?? 0
     if (!isApart) noteOutcomes(items, results, reply.connection, name)
     this.settings = strictest(this.sync.options.settings, recorded)
     const other = addressingsOf(recorded).find((each) => !reached.includes(each))
     if (other !== undefined) this.#disagreed(items, other)
-    if (other !== undefined && batch === undefined)
-      return this.#broadcast(items, settings, errand, isApart, acks, landed)
-    if (acks !== undefined) {
+    // The script has recorded no tag, or those of ids that the readers do not use.
+    if (isFollowed === 1 && (tags.length === 0 || this.hasDisagreed))
+      await stamps.invalidate(
+        this.hasDisagreed ? [unrecordedTag(cache)] : tagsOfKeys(cache, ids),
+        undefined,
+        errand,
+      )
+    if (acks !== undefined && register !== null) {
       landed()
-      const others = new Map(readers.filter(([instance]) => instance !== stamps.instance))
-      // A young register may lack a reader whose entry in an older one has not run out.
-      await acks.wait({ readers: others, incompleteFor: settings.strong - age })
+      await awaitReaders(acks, register, { instance: stamps.instance, strong: settings.strong })
     }
     return { server: name, epoch: reply.epoch, tick: reply.tick, gaps }
   }

@@ -3,7 +3,8 @@ import { ignore } from '../../runtime/reporter.js'
 import { listSettings } from '../settings.js'
 import type { CacheSync } from './cache-sync.js'
 import type { HomeSlot } from './home.js'
-import { redeclareScript, SETTING_MS } from './scripts/sync.js'
+import { SETTING_MS } from './scripts/home.js'
+import { redeclareScript } from './scripts/sync.js'
 
 /** Keeps in Redis the settings that other instances must obey, in one request for all caches. */
 export class Declarations {

@@ -12,7 +12,15 @@ import { HOME_KEYS, SERIAL_KEY } from './scripts/home.js'
 import { type Attendance, Errand } from './scripts/roll.js'
 import { type ArrivalReply, arriveHomeScript } from './scripts/roll-call.js'
 
-export interface HomeReply<Rest> extends Position {
+/** Where the namespace's invalidations stand. */
+export interface Ticks extends Position {
+  /** That of the latest invalidation of tags, rather than of keys. */
+  readonly tagTick: number
+  /** On the home's clock, a time by which the marker of every tag has lapsed. */
+  readonly markedUntil: number
+}
+
+export interface HomeReply<Rest> extends Ticks {
   readonly rest: Rest
   readonly connection: Connection
   /** That of the home's roll, unless the script passed it by. */
@@ -23,6 +31,8 @@ type Raw<Rest extends unknown[]> =
   | [
       epoch: string,
       tick: number,
+      tagTick: number,
+      markedUntil: number,
       series: string,
       count: number,
       serialLosses: number,
@@ -97,7 +107,7 @@ export class HomeSlot {
         if (opening === roll.opening && !roll.isArriving) home.arrive()
         continue
       }
-      const [epoch, tick, series, count, serialLosses, attendance, ...rest] = reply
+      const [epoch, tick, tagTick, markedUntil, series, count, serialLosses, attendance, ...rest] = reply
       if (errand !== Errand.pass && !roll.attended(opening, attendance, batch)) continue
       this.offset = connection.offset
       if (errand !== Errand.pass) this.#attendedSeries = Number(series)
@@ -106,7 +116,7 @@ export class HomeSlot {
       if (serialLosses > 1) this.sharedAt = realClock.now()
       const joining = errand === Errand.change && joins.waitFor(roll)
       if (joining) await joining
-      return { epoch: Number(epoch), tick, rest, connection, opening }
+      return { epoch: Number(epoch), tick, tagTick, markedUntil, rest, connection, opening }
     }
     throw new RedisUnavailableError('Redis keeps changing servers')
   }

@@ -3,9 +3,7 @@ import { Batcher } from '../../client/batcher.js'
 import { type Connection, RedisReplyError } from '../../client/connection.js'
 import { MOST_PIECE } from '../../client/pacer.js'
 import type { KeyId } from '../../keys/key.js'
-import { cacheTag } from '../../keys/tags.js'
 import { realClock } from '../../runtime/clock.js'
-import { ignore } from '../../runtime/reporter.js'
 import { Lease } from '../lease.js'
 import { type EntryContents, writeEntries } from '../record.js'
 import { type ClaimResult, type FillResult, Seen } from '../store.js'
@@ -19,6 +17,7 @@ import { Claimed, claimScript } from './scripts/claim.js'
 import { Filled, fillScript } from './scripts/fill.js'
 import type { Withheld } from './scripts/large.js'
 import { Uploaded, uploadScript } from './scripts/upload.js'
+import { TagFence } from './tag-fence.js'
 
 interface PendingClaim {
   readonly id: KeyId
@@ -65,42 +64,31 @@ export class Leases {
   })
   /** Leases on large records. A fill reads the whole record that it replaces, and an upload does not. */
   readonly #overLarge = new WeakSet<Lease>()
+  readonly #fence: TagFence
 
   constructor(
     private readonly redis: RedisAccess,
     private readonly sync: CacheSync,
     private readonly reads: Reads,
     private readonly prefix: string,
-  ) {}
+  ) {
+    this.#fence = new TagFence(redis.stamps, sync)
+  }
 
   claim(id: KeyId, seen: string): Promise<ClaimResult> {
     return new Promise((resolve) => this.#claims.add({ id, seen, resolve }))
   }
 
   fill(lease: Lease, contents: EntryContents): Promise<FillResult> {
-    const sync = this.sync
-    const { stamps, router } = this.redis
-    const { tags } = contents.metadata
-    const life = contents.keepUntil - contents.writtenAt
+    const { router, renewals } = this.redis
     const isLarge = contents.payload.length > router.uploads.piece || this.#overLarge.has(lease)
     const batcher = isLarge ? this.#uploads : this.#fills
-    const send = (): Promise<FillResult> =>
-      new Promise((resolve) => batcher.add({ lease, contents, resolve }))
-    const { claimedAt, stamp } = lease
-    // The claim knew nothing of the entry's tags, and perhaps not of a clear whose message was still on its way.
-    if (claimedAt !== undefined && sync.holdOffEnd(stamp.tick) > claimedAt) {
-      if (tags.length > 0 || !sync.knowsUpTo(stamp.tick)) {
-        return stamps
-          .ticksOf([cacheTag(sync.options.cache), ...tags], life)
-          .catch(() => stamp)
-          .then(({ tick }) => lease.holdOff(sync.holdOffEnd(tick)))
-          .then(send)
-      }
-      lease.holdOff(sync.heldUntil)
+    const send = (refusal?: FillResult): Promise<FillResult> => {
+      if (refusal === undefined) return new Promise((resolve) => batcher.add({ lease, contents, resolve }))
+      renewals.release(lease, 0)
+      return Promise.resolve(refusal)
     }
-    // A tag without a key of its own is judged by a floor, which rises as other tags are invalidated.
-    if (tags.length > 0) stamps.ticksOf(tags, life).catch(ignore)
-    return send()
+    return this.#fence.check(lease, contents)?.then(send) ?? send()
   }
 
   async #sendClaims(claims: PendingClaim[]): Promise<void> {

@@ -1,13 +1,21 @@
 import { EventEmitter } from 'node:events'
-import { Bus, type Invalidation, type Notice } from '@tiercel/invalidation/internal'
+import { Bus, type Invalidation, type Notice, type Position } from '@tiercel/invalidation/internal'
 import type { Environment } from '../../client/connection.js'
 import { CONNECT_WITHIN, Router } from '../../client/router.js'
 import type { Target } from '../../client/target.js'
-import { cacheOfTag } from '../../keys/tags.js'
+import { cacheOfTag, isUnrecordedTag, isUsersTag } from '../../keys/tags.js'
 import { Gate } from '../../runtime/gate.js'
 import type { Problems } from '../../runtime/problems.js'
 import { ignore, type Reporter } from '../../runtime/reporter.js'
-import type { Fleet, StoreListener, StoreOptions } from '../store.js'
+import {
+  type Fleet,
+  MARKER_MS,
+  type StoreListener,
+  type StoreOptions,
+  type TagListener,
+  type TagMarker,
+  UNHEARD,
+} from '../store.js'
 import { newToken } from '../token.js'
 import type { RedisAccess } from './access.js'
 import { Activity } from './activity.js'
@@ -19,6 +27,7 @@ import { RedisStore } from './redis-store.js'
 import { Renewals } from './renewals.js'
 import { Rolls } from './roll/rolls.js'
 import { leaveScript } from './scripts/beat.js'
+import { TICKS_PER_MS } from './scripts/home.js'
 import { Errand } from './scripts/roll.js'
 import { Stamps } from './stamps.js'
 import { redisTransport } from './transport.js'
@@ -43,8 +52,6 @@ export class RedisFleet implements Fleet, RedisAccess {
   isHeard = false
   readonly #syncs = new Map<string, CacheSync>()
   readonly #declarations: Declarations
-  /** The longest `maxStaleness` of this instance's strong caches. */
-  #strongFor = 0
   #hasWarned = false
 
   constructor(
@@ -52,7 +59,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     environment: Environment,
     readonly reporter: Reporter,
     private readonly problems: Problems,
-    private readonly localTags: { invalidate(tag: string, cause: 'remote'): void },
+    private readonly localTags: TagListener,
   ) {
     const instance = newToken()
     const keyspace = new Keyspace(target.keyPrefix, environment.namespace, target.db)
@@ -79,24 +86,27 @@ export class RedisFleet implements Fleet, RedisAccess {
       changed: (isHome) => this.#changedServers(isHome),
       settled: (isHeldUp) => this.#settled(isHeldUp),
     })
-    this.stamps = new Stamps(new HomeSlot(router, keyspace, this.rolls), instance, () => {
+    const collect: Bus['collect'] = (publish) => this.bus.collect(publish)
+    this.stamps = new Stamps(new HomeSlot(router, keyspace, this.rolls), instance, collect, () => {
       for (const sync of this.#syncs.values()) sync.forget()
       this.notices.emit('gap')
     })
     this.#declarations = new Declarations(this.stamps.home)
     this.bus = new Bus({
       instance,
-      transport: redisTransport(this.stamps, {
-        strongFor: () => this.#strongFor,
-        // The subscriber can be ready before the first connection, whose own failure would be reported.
-        failed: (cause) => (this.connecting.closed && !router.isUp ? undefined : this.#unheard(cause)),
-      }),
+      // The subscriber can be ready before the first connection, whose own failure would be reported.
+      transport: redisTransport(this.stamps, (cause) =>
+        this.connecting.closed && !router.isUp ? undefined : this.#unheard(cause),
+      ),
       clock: environment.clock,
       patience: () => Math.max(PATIENCE, 2 * (environment.timeout + router.roundTrip)),
       isNeeded: () => this.activity.isAwake || !this.isHeard,
       receive: (message) => this.#receive(message),
       noticed: (notice) => this.#noticed(notice),
-      numbered: (serial) => this.stamps.home.observe(serial),
+      numbered: (serial) => {
+        this.stamps.home.observe(serial)
+        if (serial !== undefined) this.stamps.hear(serial)
+      },
       wentBack: (series) => {
         // No later count can make up for it, so the next script finds the server behind.
         this.stamps.home.observe({ series, count: Number.MAX_SAFE_INTEGER })
@@ -130,6 +140,14 @@ export class RedisFleet implements Fleet, RedisAccess {
     return this.rolls.joins.isOverdue
   }
 
+  get heard(): Position {
+    return this.stamps.heard
+  }
+
+  get strong(): number {
+    return this.stamps.strong
+  }
+
   openStore(listener: StoreListener, options: StoreOptions): RedisStore {
     // Copies on one server would spread nothing.
     const settings = this.router.isCluster ? options.settings : { ...options.settings, shards: 0 }
@@ -137,17 +155,17 @@ export class RedisFleet implements Fleet, RedisAccess {
       if (settings.strong > 0) this.bus.beat()
     })
     this.#syncs.set(options.cache, sync)
-    this.#strongFor = Math.max(this.#strongFor, settings.strong)
+    this.stamps.strongFor = Math.max(this.stamps.strongFor, settings.strong)
     this.bus.keepFresh(options.maxStaleness)
     tellHeard(sync, this.stamps.heardAt)
     if (this.isHeard) sync.declare()
     return new RedisStore(this, sync)
   }
 
-  async invalidateTags(tags: readonly string[]): Promise<void> {
+  async invalidateTags(tags: readonly string[], marker?: TagMarker): Promise<void> {
     this.activity.note()
     await this.connecting.closed
-    await this.stamps.invalidate(tags)
+    await this.stamps.invalidate(tags, marker)
     if (tags.length > 0) this.#forgetUntagged()
   }
 
@@ -174,7 +192,7 @@ export class RedisFleet implements Fleet, RedisAccess {
   /** Spares roll calls and strong writers the wait for us. The caches have been emptied. */
   async #leave(): Promise<void> {
     const { stamps, rolls } = this
-    if (this.#strongFor === 0 && rolls.home.roll.log.latest === 0) return
+    if (stamps.strongFor === 0 && rolls.home.roll.log.latest === 0) return
     await Promise.all([
       stamps.home.run(leaveScript, [], [stamps.instance], Errand.leave),
       rolls.visitNodes(Errand.leave),
@@ -182,29 +200,36 @@ export class RedisFleet implements Fleet, RedisAccess {
   }
 
   #receive(message: Invalidation): boolean {
+    const { stamps, localTags } = this
+    const isOwn = message.from === stamps.instance
     if (message.kind === 'keys') {
       const sync = this.#syncs.get(message.cache)
       const own = sync?.options.addressing ?? ''
       const { addressing = own } = message
-      if (addressing !== own && !addressing.split('|').includes(own)) sync?.forget()
-      else if (sync !== undefined) for (const id of message.keys) sync.listener.drop(id, 'remote')
-      return this.#strongFor > 0
-    }
-    const isOwn = message.from === this.stamps.instance
-    if (!isOwn) this.stamps.observe(message)
-    if (message.epoch === this.stamps.epoch) this.stamps.heardTick = message.tick
-    let hasTags = false
-    for (const tag of message.kind === 'tags' ? message.tags : []) {
-      const cache = cacheOfTag(tag)
-      if (cache !== undefined) this.#syncs.get(cache)?.raise(message, isOwn ? 'explicit' : 'remote')
-      // Our own were applied when they were confirmed; a late echo must undo nothing.
-      else if (!isOwn) {
-        hasTags = true
-        this.localTags.invalidate(tag, 'remote')
+      if (sync !== undefined && (addressing === own || addressing.split('|').includes(own)))
+        for (const id of message.keys) sync.listener.drop(id, 'remote')
+      else {
+        sync?.forget()
+        localTags.invalidateKeys(message.cache, message.keys, 'remote')
       }
+    } else {
+      const { epoch, tick } = message
+      const markedUntil = message.kind === 'tags' && message.isMarked ? tick / TICKS_PER_MS + MARKER_MS : 0
+      if (!isOwn) stamps.observe({ epoch, tick, tagTick: tick, markedUntil })
+      if (message.kind === 'tags') this.#receiveTags(message.tags, message, isOwn)
     }
-    if (hasTags) this.#forgetUntagged()
-    return false
+    return stamps.strongFor > 0 && !isOwn
+  }
+
+  #receiveTags(tags: readonly string[], position: Position, isOwn: boolean): void {
+    const cause = isOwn ? 'explicit' : 'remote'
+    for (const tag of tags) {
+      const cache = cacheOfTag(tag)
+      if (cache !== undefined) this.#syncs.get(cache)?.raise(position, cause)
+    }
+    // Our own were applied when they were confirmed, unless `Changes` sent them. A late echo must undo nothing.
+    this.localTags.invalidate(isOwn ? tags.filter(isUnrecordedTag) : tags, cause)
+    if (!isOwn && tags.some(isUsersTag)) this.#forgetUntagged()
   }
 
   #noticed(notice: Notice): void {
@@ -272,8 +297,10 @@ export class RedisFleet implements Fleet, RedisAccess {
 
   #changedServers(isHome: boolean): void {
     this.stamps.forget()
+    if (!isHome) return void this.events.emit('deposed')
     // The subscriber may still be listening to the server that was replaced.
-    if (isHome) this.bus.restart()
+    this.stamps.hear(UNHEARD)
+    this.bus.restart()
   }
 }
 

@@ -10,9 +10,11 @@ import {
   type ChangeResult,
   type ClaimResult,
   type FillResult,
+  MARKER_MS,
   Operation,
   type ReadRequest,
   type Store,
+  type TagMarker,
 } from '../store.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
@@ -21,7 +23,6 @@ import { Copies, copyName, type Records } from './copies.js'
 import { idOfRecord, recordKey } from './keyspace.js'
 import { Leases } from './leases.js'
 import { Reads } from './reads.js'
-import { MARKER_MS } from './scripts/guard.js'
 
 const SCAN_COUNT = 1000
 
@@ -65,6 +66,10 @@ export class RedisStore implements Store {
     return this.sync.isWrittenBehind || this.#changes.settings.behind > 0
   }
 
+  get isTaggedElsewhere(): boolean {
+    return this.sync.isTaggedElsewhere
+  }
+
   sequence(confirmed: boolean): number {
     return this.redis.stamps.sequences.next(confirmed)
   }
@@ -106,9 +111,11 @@ export class RedisStore implements Store {
 
   tagsHold(entry: StoredEntry, tags: readonly string[]): true | Promise<boolean | undefined> {
     const { stamps } = this.redis
-    if (tags.length === 0 || entry.tick >= stamps.tick) return true
+    const { heard } = entry.metadata
+    const stamp = heard ?? entry.tick
+    if (tags.length === 0 || stamp >= (heard === undefined ? stamps.tagTick : stamps.tick)) return true
     return stamps.ticksOf(tags, entry.keepUntil - entry.writtenAt).then(
-      ({ epoch, tick }) => epoch === entry.epoch && tick <= entry.tick,
+      ({ epoch, tick }) => epoch === entry.epoch && tick <= stamp,
       () => undefined,
     )
   }
@@ -143,17 +150,20 @@ export class RedisStore implements Store {
 
   mayHoldOff(): boolean {
     const { stamps, router } = this.redis
-    return this.sync.holdOffEnd(stamps.tick) > router.environment.clock.now()
+    return this.sync.holdOffEnd(stamps.tagTick) > router.environment.clock.now()
   }
 
   change(change: Change): Promise<ChangeResult> {
     return this.#changes.apply(change)
   }
 
-  async clear(): Promise<void> {
+  async clear(marker?: TagMarker): Promise<void> {
     const { connecting, activity } = this.redis
     activity.note()
     await connecting.closed
-    this.sync.raise(await this.redis.stamps.invalidate([cacheTag(this.sync.options.cache)]), 'explicit')
+    this.sync.raise(
+      await this.redis.stamps.invalidate([cacheTag(this.sync.options.cache)], marker),
+      'explicit',
+    )
   }
 }

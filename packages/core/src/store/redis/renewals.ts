@@ -4,7 +4,7 @@ import { realClock } from '../../runtime/clock.js'
 import { ShortLivedSet } from '../../runtime/short-lived.js'
 import { type Cancel, keepAlive } from '../../runtime/timers.js'
 import { LEASE_MS } from '../lease.js'
-import { MARKER_MS } from './scripts/guard.js'
+import { MARKER_MS } from '../store.js'
 import { renewScript } from './scripts/renew.js'
 
 /** A lease or a marker. */

@@ -1,17 +1,18 @@
-import { encodeMessage, type Position } from '@tiercel/invalidation/internal'
+import { type Bus, encodeMessage, type Position } from '@tiercel/invalidation/internal'
 import { batched } from '../../client/batcher.js'
+import { realClock } from '../../runtime/clock.js'
 import type { Stamp } from '../lease.js'
-import type { HomeReply, HomeSlot } from './home.js'
+import { Operation, type TagMarker, UNHEARD } from '../store.js'
+import type { HomeSlot, Ticks } from './home.js'
+import { awaitReaders, type Register } from './register.js'
 import type { Resender } from './roll/change-log.js'
+import { SETTING_MS } from './scripts/home.js'
 import { Errand, KEEP_MS } from './scripts/roll.js'
 import { invalidateTagsScript, newEpochScript, readTagsScript } from './scripts/tags.js'
 import { Sequences } from './sequences.js'
 
-export interface TagTicks {
-  readonly epoch: number
-  /** The latest invalidation of any of the tags. */
-  readonly tick: number
-}
+/** The latest invalidation of any of some tags, and the end of their last marker. */
+export type TagTicks = Omit<Ticks, 'tagTick'>
 
 interface TagQuestion {
   readonly tags: readonly string[]
@@ -23,34 +24,57 @@ const TAGS_PER_COMMAND = 500
 const EVERYTHING = ''
 
 /** What this instance knows of the namespace's epoch and tags: the invalidations that name no key. */
-export class Stamps implements Position, Resender<string> {
+export class Stamps implements Ticks, Resender<string> {
   epoch = 0
   tick = 0
+  tagTick = 0
+  markedUntil = 0
   /** Counts the times at which all that was known had to be forgotten. */
   gaps = 0
   /** When the latest heartbeat that came back was sent. */
   heardAt = Number.NEGATIVE_INFINITY
-  /** The tick of the latest message. Replies may have told us of later ones, without saying what they invalidated. */
-  heardTick = 0
+  /** That of the latest message. Replies may have told us of later ticks, without saying what they invalidated. */
+  heard = UNHEARD
+  /** The longest `maxStaleness` of this instance's strong caches. */
+  strongFor = 0
   readonly sequences = new Sequences()
+  /** That of the fleet, as a reply last showed it. It outlasts a Redis that has restarted empty. */
+  #fleetStrong = { longest: 0, until: 0 }
   readonly #ask = batched((questions: TagQuestion[]) => this.#readTags(questions))
 
   constructor(
     readonly home: HomeSlot,
     readonly instance: string,
+    private readonly collect: Bus['collect'],
     private readonly forgotten: () => void,
   ) {}
 
-  observe({ epoch, tick }: Position): void {
+  get strong(): number {
+    const { longest, until } = this.#fleetStrong
+    return Math.max(this.strongFor, realClock.now() < until ? longest : 0)
+  }
+
+  get heardTick(): number {
+    return this.heard.epoch === this.epoch ? this.heard.tick : 0
+  }
+
+  observe({ epoch, tick, tagTick, markedUntil }: Ticks): void {
+    this.markedUntil = Math.max(this.markedUntil, markedUntil)
     if (epoch === this.epoch) {
       this.tick = Math.max(this.tick, tick)
+      this.tagTick = Math.max(this.tagTick, tagTick)
       return
     }
     // Should this be a late word of an older epoch, each cache's next sync corrects it before it is used.
     this.epoch = epoch
-    this.tick = tick
-    this.heardTick = 0
+    this.tick = Math.max(tick, this.heardTick)
+    this.tagTick = tagTick
     this.forget()
+  }
+
+  hear(position: Position): void {
+    this.heard = position
+    this.tick = Math.max(this.tick, this.heardTick)
   }
 
   forget(): void {
@@ -59,7 +83,7 @@ export class Stamps implements Position, Resender<string> {
   }
 
   isCurrent({ epoch, tick, gaps }: Stamp): boolean {
-    return epoch === this.epoch && tick >= this.tick && gaps === this.gaps
+    return epoch === this.epoch && tick >= this.tagTick && gaps === this.gaps
   }
 
   /** Also has Redis remember these tags for `life`. */
@@ -67,25 +91,38 @@ export class Stamps implements Position, Resender<string> {
     return this.#ask({ tags, life: Math.min(KEEP_MS, Math.max(1, Math.ceil(life))) })
   }
 
-  tagsMessage(tags: readonly string[]): string {
-    return encodeMessage({ kind: 'tags', from: this.instance, tags })
+  keysOf(tags: readonly string[]): string[] {
+    return tags.map((tag) => this.home.keyspace.home('tag', tag))
   }
 
-  /** Resolves to the position that the last of the tags was given. */
-  async invalidate(tags: readonly string[], errand: Errand = Errand.change): Promise<Position> {
+  /** Resolves to the position that the last of the tags was given, once strong readers have dropped their entries. */
+  async invalidate(
+    tags: readonly string[],
+    marker?: TagMarker,
+    errand: Errand = Errand.change,
+  ): Promise<Position> {
+    const isMarked = marker?.operation === Operation.mark || undefined
     let position: Position = this
     for (let start = 0; start < tags.length; start += TAGS_PER_COMMAND) {
       const some = tags.slice(start, start + TAGS_PER_COMMAND)
-      const message = this.tagsMessage(some)
-      const batch = { sender: this, changes: some, bytes: 2 * message.length }
-      position = await this.home.run(
-        invalidateTagsScript,
-        this.#keys(some),
-        [...some, message],
-        errand,
-        batch,
-      )
-      this.observe(position)
+      position = await this.collect(async (acks) => {
+        const ack = errand === Errand.pass ? undefined : acks.number
+        const message = encodeMessage({ kind: 'tags', from: this.instance, tags: some, isMarked, ack })
+        const args = [message, marker?.operation ?? '', marker?.token ?? '', ...some]
+        const batch = { sender: this, changes: some, bytes: 2 * message.length }
+        const reply = await this.home.run<[Register]>(
+          invalidateTagsScript,
+          this.#keys(some),
+          args,
+          errand,
+          batch,
+        )
+        this.observe(reply)
+        const [register] = reply.rest
+        if (register[1] > 0) this.#fleetStrong = { longest: register[1], until: realClock.now() + SETTING_MS }
+        if (ack !== undefined) await awaitReaders(acks, register, this)
+        return reply
+      })
     }
     return position
   }
@@ -96,11 +133,13 @@ export class Stamps implements Position, Resender<string> {
   }
 
   async resend(tags: string[]): Promise<void> {
-    await (tags.includes(EVERYTHING) ? this.newEpoch(Errand.pass) : this.invalidate(tags, Errand.pass))
+    await (tags.includes(EVERYTHING)
+      ? this.newEpoch(Errand.pass)
+      : this.invalidate(tags, undefined, Errand.pass))
   }
 
   #keys(tags: readonly string[]): string[] {
-    return tags.map((tag) => this.home.keyspace.home('tag', tag))
+    return [this.home.keyspace.home('markers'), ...this.keysOf(tags)]
   }
 
   async #readTags(questions: TagQuestion[]): Promise<TagTicks[]> {
@@ -109,17 +148,30 @@ export class Stamps implements Position, Resender<string> {
       for (const tag of tags) lives.set(tag, Math.max(life, lives.get(tag) ?? 0))
     }
     const all = [...lives]
-    const ticks = new Map<string, number>()
+    const [ticks, markers] = [new Map<string, number>(), new Map<string, number>()]
     const epochs = new Set<number>()
     for (let start = 0; start < all.length; start += TAGS_PER_COMMAND) {
       const some = all.slice(start, start + TAGS_PER_COMMAND)
       const tags = some.map(([tag]) => tag)
-      const reply: HomeReply<[number[]]> = await this.home.run(readTagsScript, this.#keys(tags), some.flat())
+      const reply = await this.home.run<[number[], [number, number][]]>(
+        readTagsScript,
+        this.#keys(tags),
+        some.flat(),
+      )
       this.observe(reply)
       epochs.add(reply.epoch)
       for (const [index, tag] of tags.entries()) ticks.set(tag, reply.rest[0][index] as number)
+      for (const [index, end] of reply.rest[1]) markers.set(tags[index] as string, end)
     }
     const [epoch = 0] = epochs.size === 1 ? epochs : []
-    return questions.map(({ tags }) => ({ epoch, tick: Math.max(...tags.map((tag) => ticks.get(tag) ?? 0)) }))
+    return questions.map(({ tags }) => ({
+      epoch,
+      tick: highest(ticks, tags),
+      markedUntil: highest(markers, tags),
+    }))
   }
+}
+
+function highest(numbers: ReadonlyMap<string, number>, tags: readonly string[]): number {
+  return numbers.size === 0 ? 0 : tags.reduce((most, tag) => Math.max(most, numbers.get(tag) ?? 0), 0)
 }

@@ -4,14 +4,8 @@ import { beatScript, tellScript } from './scripts/beat.js'
 import { Errand } from './scripts/roll.js'
 import type { Stamps } from './stamps.js'
 
-export interface TransportListener {
-  /** For how long a heartbeat registers the instance as a strong reader, or 0. */
-  strongFor(): number
-  failed(cause: Error): void
-}
-
 /** Carries the bus through the home slot. */
-export function redisTransport(stamps: Stamps, { strongFor, failed }: TransportListener): Transport {
+export function redisTransport(stamps: Stamps, failed: (cause: Error) => void): Transport {
   const { home, instance } = stamps
   const { router, keyspace } = home
   const own = keyspace.channelOf(instance)
@@ -20,7 +14,7 @@ export function redisTransport(stamps: Stamps, { strongFor, failed }: TransportL
       subscribe(router, [keyspace.events, keyspace.notices, own], listener, signal),
     async beat(text) {
       try {
-        stamps.observe(await home.run(beatScript, [], [instance, own, text, strongFor()], Errand.beat))
+        stamps.observe(await home.run(beatScript, [], [instance, own, text, stamps.strongFor], Errand.beat))
       } catch (cause) {
         failed(cause as Error)
         throw cause

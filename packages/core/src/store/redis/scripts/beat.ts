@@ -10,7 +10,12 @@ export const beatScript: Script = script(
   REGISTER,
   `
 local instance, channel, message, life = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-if life > 0 then redis.call('HSET', FLEET, instance, now + life) end
+readFloor()
+checkRegister()
+if life > 0 then
+  redis.call('HSET', FLEET, instance, now + life)
+  if life >= longestRegistration() then redis.call('HSET', EPOCH, 'strong', life, 'strongAt', whole(now)) end
+end
 if redis.call('PTTL', EPOCH) < ${KEEP_MS / 2} then
   for _, key in ipairs({ SERIAL, EPOCH, RECENT, FLEET }) do redis.call('PEXPIRE', key, ${KEEP_MS}) end
 end

@@ -1,9 +1,9 @@
 import { NOW, type Script, script } from '../../../client/script.js'
 import { LEASE_MS } from '../../lease.js'
-import { FLOOR_MS, Operation } from '../../store.js'
+import { FLOOR_MS, MARKER_MS, Operation } from '../../store.js'
 import { SEQUENCES_PER_BATCH } from '../sequences.js'
-import { GUARD, MARKER_MS } from './guard.js'
-import { HOME, REGISTER } from './home.js'
+import { GUARD } from './guard.js'
+import { HOME, REGISTER, TAGS } from './home.js'
 import { LARGE } from './large.js'
 import { KEEP_MS } from './roll.js'
 import { REACHES, SETTINGS } from './sync.js'
@@ -88,21 +88,28 @@ end`
 export const changeScript: Script = script('change', NOW, APPLY, 'return apply(false)')
 
 /**
- * Changes the records, unless a Cluster keeps them elsewhere, and then broadcasts. KEYS: the cache's settings,
- * then as for `change`. ARGV: the message, whether to read the register of strong readers, the writer's addressing,
- * for how long readers with another are held off, the sender's latest sequence if it needs more, then as for `change`.
- * Reply: also the outcomes, the recorded settings, the register's age, each reader with its time left, and a sequence.
+ * Changes the records, unless a Cluster keeps them elsewhere, and then broadcasts.
+ *
+ * KEYS: the cache's settings, then as for `change`, then a key for each tag.
+ * ARGV: the message, whether to read the register of strong readers, the writer's addressing, for how long readers with
+ * another are held off, the sender's latest sequence if it needs more, the cache's tag for unrecorded keys, the number of
+ * tags, then as for `change`, then the tags of the keys. Those are sent only if the cache is known to be followed.
+ * Reply: also the outcomes, the recorded settings, the register, a sequence, and 1 if the cache is followed.
  */
 export const broadcastScript: Script = script(
   'broadcast',
   HOME,
+  TAGS,
+  REGISTER,
   APPLY,
   SETTINGS,
   REACHES,
   `
 local settings, message, strong = shift(KEYS), shift(ARGV), shift(ARGV) == '1'
 local addressing, othersHold = shift(ARGV), tonumber(shift(ARGV))
-local sequence = tonumber(shift(ARGV))
+local sequence, unrecorded = tonumber(shift(ARGV)), shift(ARGV)
+local tagKeys, tags = {}, {}
+for i = 1, tonumber(shift(ARGV)) do tagKeys[i], tags[i] = table.remove(KEYS), table.remove(ARGV) end
 if sequence then
   sequence = math.max(sequence, clock[1] * 1e6 + clock[2], tonumber(redis.call('HGET', EPOCH, 'sequence') or 0))
   redis.call('HSET', EPOCH, 'sequence', whole(sequence + ${SEQUENCES_PER_BATCH}))
@@ -119,17 +126,12 @@ if othersHold > 0 then
   redis.call('ZADD', settings, 'GT', now + othersHold, 'wrote:' .. addressing)
   if #recorded == 0 then redis.call('PEXPIRE', settings, ${KEEP_MS}) end
 end
+local followedUntil = tonumber(redis.call('HGET', EPOCH, 'followed:' .. unrecorded)) or 0
+local isFollowed = followedUntil > now
+if followedUntil > 0 and not isFollowed then redis.call('HDEL', EPOCH, 'followed:' .. unrecorded) end
+advance(0)
+-- The first entry to be built from this cache may be loading now. A writer that is told it is followed sends its tags next.
+if #tags > 0 then recordTags(tagKeys, tags) elseif not isFollowed then recordTags({}, { unrecorded }) end
 publish(EVENTS, message)
-local age, readers = 0, {}
-if strong then
-  ${REGISTER}
-  local register = redis.call('HGETALL', FLEET)
-  for i = 1, #register, 2 do
-    local instance, left = register[i], register[i + 1] - now
-    if instance == '' then age = -left
-    elseif left > 0 then table.insert(readers, { instance, left })
-    else redis.call('HDEL', FLEET, instance) end
-  end
-end
-return reply(outcomes, recorded, age, readers, sequence or 0)`,
+return reply(outcomes, recorded, strong and readRegister(), sequence or 0, isFollowed and 1 or 0)`,
 )

@@ -1,7 +1,5 @@
 import { FORMAT } from '../../record.js'
 
-export const MARKER_MS = 5000
-
 /**
  * Lua, after NOW: reading and writing a record. The guard is empty, or a lease (token, end), or a lease
  * followed by the hold-off's end, the version floor and its end, the sole writer, and each writer (token, end).

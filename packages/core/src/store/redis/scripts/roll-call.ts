@@ -1,7 +1,7 @@
 import type { Serial } from '@tiercel/invalidation/internal'
 import { NOW, type Script, script } from '../../../client/script.js'
 import type { Start } from '../../../client/server-info.js'
-import { BUS, TICKS } from './home.js'
+import { BUS } from './home.js'
 import { KEEP_MS, MEMBER_MS, startWriting, WRITERS } from './roll.js'
 
 /*
@@ -299,7 +299,6 @@ local function opened() end`,
 export const arriveHomeScript: Script = script(
   'arriveHome',
   BUS,
-  TICKS,
   `
 local function isBehind(known)
   return tonumber(series or '') == known.series and count < known.count

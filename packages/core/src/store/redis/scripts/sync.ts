@@ -1,10 +1,7 @@
 import { type Script, script } from '../../../client/script.js'
 import { DEFAULT_HOLD_OFF } from '../../settings.js'
-import { HOME, TAGS } from './home.js'
+import { HOME, SETTING_MS, TAGS } from './home.js'
 import { KEEP_MS } from './roll.js'
-
-/** Writers obey a setting for this long after an instance last declared it. */
-export const SETTING_MS = 10 * 60_000
 
 /** Lua: whether a write reaches the readers with an addressing. It may be for several, as in `none|scope`. */
 export const REACHES = `

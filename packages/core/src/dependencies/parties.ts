@@ -1,0 +1,44 @@
+import type { Clock } from '../api/instance.js'
+import type { ResolvedPolicy } from '../api/policy.js'
+import type { Address } from '../keys/address.js'
+import type { LocalTags } from '../local/tags.js'
+import type { Trust } from '../local/trust.js'
+
+/** A cache, as the one whose loader reads (the outer) or the one that is read (the inner). */
+export interface Party {
+  readonly name: string
+  readonly policy: Pick<ResolvedPolicy, 'dependencies' | 'expireAbsentAfter' | 'maxStaleness'>
+  readonly clock: Clock
+  /** The same for all caches of one instance. */
+  readonly tags: LocalTags
+  readonly state: { readonly trust: Trust; isFollowed: boolean }
+  readonly store: { readonly isTaggedElsewhere: boolean }
+}
+
+/**
+ * What a load's answer is worth to a loader that has read it.
+ *
+ * - `current`: no invalidation is known to have overtaken it.
+ * - `unstored`: the same, but it is not to be cached, and so neither is what is built from it.
+ * - `outdated`: it may be older than an invalidation, so nobody who came after that may be given what is built from it.
+ */
+export type Standing = 'current' | 'unstored' | 'outdated'
+
+/** A load whose loader is running. */
+export interface OuterLoad<D> extends Address {
+  readonly dependencies: D | undefined
+  /** Takes them as its own, until it ends. */
+  follow(dependencies: D): void
+  /** Its result is not to be stored. */
+  skip(): void
+  /** It gives up its lease. */
+  abandon(): void
+}
+
+/** A load that a loader is waiting for. */
+export interface InnerLoad<D> extends Address {
+  readonly dependencies: D | undefined
+  readonly standing: Standing
+  /** Whether an invalidation may have come since it asked, leaving its own dependencies aside. */
+  isAged(trust: Trust, now: number): boolean
+}
