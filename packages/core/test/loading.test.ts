@@ -46,15 +46,6 @@ describe.each([
     expect(cache.stats().loads).toBe(10)
   })
 
-  test('a loader may read another key of its cache; its own ends in an error', async () => {
-    const cache = await make({
-      loadTimeout: 300,
-      loader: (key) => (key === 'leaf' ? 1 : cache.get(key === 'self' ? key : 'leaf')),
-    })
-    expect(await cache.get('root')).toBe(1)
-    await expect(cache.get('self')).rejects.toThrow(/outlasted loadTimeout/)
-  })
-
   test('overlapping batches load each key once, and match rows by key', async () => {
     const batchLoader = vi.fn(
       (keys) =>

@@ -247,8 +247,11 @@ export function eachOptionKeepsItsNameAndType() {
       | boolean
       | Readonly<{ flushEvery?: Duration; maxBatch?: number; maxPending?: number; waitForReplicas?: boolean }>
     shards: number
+    dependencies: boolean
   }
   expectTypeOf<{ -readonly [Name in keyof Given]-?: Given[Name] }>().toEqualTypeOf<Expected>()
   expectTypeOf<Record<never, never>>().toExtend<Given>()
-  expectTypeOf<keyof LoadContext>().toEqualTypeOf<'signal' | 'skipCache' | 'scope' | 'recentlyWritten'>()
+  expectTypeOf<keyof LoadContext>().toEqualTypeOf<
+    'signal' | 'skipCache' | 'tag' | 'scope' | 'recentlyWritten'
+  >()
 }

@@ -21,6 +21,7 @@ import type { Load, LoadParts } from '../read/load.js'
 import { LocalState } from '../read/local-state.js'
 import { MissStreak } from '../read/miss-streak.js'
 import { Reader } from '../read/reader.js'
+import { InProgress } from '../runtime/in-progress.js'
 import type { Reporter } from '../runtime/reporter.js'
 import { outside } from '../runtime/timers.js'
 import { Limiter } from '../source/limit/limiter.js'
@@ -107,7 +108,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     admit,
   })
   const invalidator = new Invalidator(name, where, state, store, outbox)
-  const party: Party = { name, policy, clock, tags, state, store }
+  const party: Party = { name, policy, clock, tags, state, store, nesting: new InProgress() }
 
   const filter =
     policy.filter && new KeyFilter({ where, policy, entries, storage, store, addressing, reporter, closing })

@@ -35,6 +35,7 @@ export class Caller {
   depth = 1
   #awaited = 0
   #dependencies: Dependencies | undefined
+  #nesting: (() => void)[] | undefined
 
   /** Without a loader, it is a write function. It must be ended. */
   constructor(public loader?: LoaderRun) {
@@ -70,6 +71,13 @@ export class Caller {
     return callers.storage.run(this, () => Promise.resolve(work()))
   }
 
+  /** It is about to ask for a load. */
+  nest(): void {
+    const { loader, parent } = this
+    if (loader !== undefined) this.#nesting ??= loader.loads.map(({ id }) => loader.cache.nesting.begin(id))
+    else if (parent?.isOver === false) parent.nest()
+  }
+
   awaitLoad(): void {
     if (this.#awaited++ === 0 && !this.isOver) this.loader?.limiter.lend(1)
   }
@@ -81,6 +89,7 @@ export class Caller {
   end(): void {
     this.isOver = true
     if (this.#awaited > 0) this.loader?.limiter.lend(-1)
+    if (this.#nesting !== undefined) for (const end of this.#nesting.splice(0)) end()
     // A connection that the loader opened keeps its context for as long as it lives.
     this.loader = this.#dependencies = undefined
     // Before Node 24, an enabled storage slows down every promise of the process.

@@ -15,18 +15,17 @@ interface Step {
   readonly next: Step | undefined
 }
 
-export function checkDepth({ depth }: Caller, { name }: Party): void {
-  if (depth >= MOST_DEPTH)
-    throw new RangeError(
-      `cache ${show(name)}: loaders may be nested ${MOST_DEPTH} deep; one reads ever more keys`,
-    )
-}
-
 /**
  * Whether a load of this key is waiting for `caller`, at any distance. It throws if that is certainly a cycle. With a
  * batch on the way it may be none: one key of a batch can need another.
  */
 export function waitsFor(caller: Caller, cache: Party, address: Address): boolean {
+  if (caller.depth >= MOST_DEPTH)
+    throw new RangeError(
+      `cache ${show(cache.name)}: loaders may be nested ${MOST_DEPTH} deep; one reads ever more keys`,
+    )
+  caller.nest()
+  if (!cache.nesting.has(address.id)) return false
   const queue = new Map<Caller, Step | undefined>([[caller, undefined]])
   for (const [each, next] of queue) {
     const { loader, parent, isOver } = each

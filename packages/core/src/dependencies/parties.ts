@@ -1,8 +1,10 @@
 import type { Clock } from '../api/instance.js'
 import type { ResolvedPolicy } from '../api/policy.js'
 import type { Address } from '../keys/address.js'
+import type { KeyId } from '../keys/key.js'
 import type { LocalTags } from '../local/tags.js'
 import type { Trust } from '../local/trust.js'
+import type { InProgress } from '../runtime/in-progress.js'
 
 /** A cache, as the one whose loader reads (the outer) or the one that is read (the inner). */
 export interface Party {
@@ -12,6 +14,8 @@ export interface Party {
   /** The same for all caches of one instance. */
   readonly tags: LocalTags
   readonly state: { readonly trust: Trust; isFollowed: boolean }
+  /** The keys whose loaders are running, and have asked for other loads. Only these can be part of a cycle. */
+  readonly nesting: InProgress<KeyId>
   readonly store: { readonly isTaggedElsewhere: boolean }
 }
 

@@ -320,7 +320,7 @@ export class Load
       const waited = realClock.now() - began
       // A slow Redis has had its share of this read's time.
       if (claim.kind !== 'held' || holders.length > MOST_FRUITLESS || waited >= policy.loadTimeout)
-        return this.#load(waited < redisTimeout / 2)
+        return this.#load(waited < redisTimeout / 2 || !store.keepsEntries)
       this.takeBatch()?.leave()
       await pause(backoff(attempt, FIRST_POLL, SLOWEST_POLL))
     }

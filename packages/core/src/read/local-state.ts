@@ -44,6 +44,11 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   drop(id: KeyId, cause: RemovalCause): void {
     this.local.remove(id, cause)
     this.running.delete(id)
+    this.dropDependents(id, cause)
+  }
+
+  /** Ends what was built from the key. */
+  dropDependents(id: KeyId, cause: RemovalCause): void {
     this.cache.tags.invalidateKeys(this.cache.name, [id], cause === 'remote' ? cause : 'explicit')
   }
 

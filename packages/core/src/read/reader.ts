@@ -1,7 +1,7 @@
 import type { Clock } from '../api/instance.js'
 import type { Counts } from '../api/stats.js'
 import { Caller } from '../dependencies/caller.js'
-import { checkDepth, waitsFor } from '../dependencies/cycles.js'
+import { waitsFor } from '../dependencies/cycles.js'
 import type { Address } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import type { LocalEntry } from '../local/entry.js'
@@ -76,14 +76,11 @@ export class Reader {
     state.checkOpen()
     const purpose = this.canLoad(call) ? wanted : 'lookup'
     const isCounted = wanted !== 'warm' && retries === 0
-    const mayShare = purpose !== 'lookup' && state.mayShare(address.id)
-    const running = mayShare ? state.running.get(address.id) : undefined
+    const running =
+      purpose !== 'lookup' && state.mayShare(address.id) ? state.running.get(address.id) : undefined
     const caller = Caller.current()
     const reader = wanted === 'warm' ? undefined : caller
-    const isAwaited =
-      reader !== undefined &&
-      purpose !== 'lookup' &&
-      this.#isAwaited(reader, address, !mayShare || running !== undefined)
+    const isAwaited = reader !== undefined && purpose !== 'lookup' && this.#isAwaited(reader, address)
     if (!isAwaited && running?.mayJoin(call) && retries < MOST_RETRIES) {
       if (isCounted) this.#counts.coalesced++
       const again = (): void =>
@@ -124,11 +121,10 @@ export class Reader {
   }
 
   /** Whether a batch that loads this key is itself waiting for `caller`. Throws for a cycle. */
-  #isAwaited(caller: Caller, address: Address, mayBeLoading: boolean): boolean {
+  #isAwaited(caller: Caller, address: Address): boolean {
     const { party } = this.#parts
     try {
-      checkDepth(caller, party)
-      return mayBeLoading && waitsFor(caller, party, address)
+      return waitsFor(caller, party, address)
     } catch (error) {
       caller.dependencies?.read(party, address.id, undefined)
       throw error

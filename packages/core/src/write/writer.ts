@@ -139,7 +139,7 @@ export class Writer {
 
   /** Loads a key anew while its old value goes on being served, then has the fleet drop the old one. */
   async reload(address: Address, call: Call | undefined): Promise<unknown> {
-    const { state, store, where, reader, invalidator } = this.parts
+    const { state, store, where, reader, invalidator, outbox } = this.parts
     const { id } = address
     const kept = refreshCall(state.local.peek(id)?.details?.metadata, call)
     // The entry may have been given its tags by a call on another instance.
@@ -153,7 +153,12 @@ export class Writer {
     if (filled?.result === 'stored') {
       const change = { operation: Operation.notify, id }
       if (state.local.peek(id) !== entry) state.drop(id, 'replaced')
-      await store.change(change).catch(() => invalidator.queue(change))
+      await outbox.send(
+        () => state.dropDependents(id, 'replaced'),
+        () => store.change(change),
+        outbox.delivery,
+        () => invalidator.queue(change),
+      )
       // If the source was behind the cache, the newer version stays.
     } else if (filled?.result !== 'tooOld') await invalidator.invalidate(id)
     return entry?.take()

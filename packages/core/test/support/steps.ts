@@ -196,7 +196,7 @@ export async function play(tiercel, makePolicy, steps) {
       holdWrite(key, () =>
         tiercel.invalidateAfter(async (changed) => {
           await changed(cache, key)
-          changed.tag(tag)
+          await changed.tag(tag).finally(noteTag)
           write(key, make(row))
           await pass().finally(noteTag)
         }),
