@@ -305,7 +305,7 @@ describe.each(bothStores(fleet))('%s', (_name, make) => {
     const teams = tiercel.cache('teams', { loader: () => users.get(7) })
     const error = await users.get(7).catch((thrown) => thrown)
     expect(error).toBeInstanceOf(CycleError)
-    expect(error.message).toContain('"users" 7 -> "teams" -> "users" 7')
+    expect(error.message).toContain('"users" -> "teams" -> "users"')
     expect(error.path.map(({ key }) => key)).toEqual([7, 't0ken', 7])
     expect(inspect(error)).not.toContain('t0ken')
     users.setMode('bypass')

@@ -51,10 +51,8 @@ function cycleError(first: Step): CycleError {
   const steps: Step[] = []
   for (let step: Step | undefined = first; step !== undefined; step = step.next) steps.push(step)
   steps.push(first)
-  // Text may be a token, which must stay out of logs.
-  const names = steps.map(
-    ({ cache, load: { id } }) => show(cache.name) + (typeof id === 'number' ? ` ${id}` : ''),
-  )
+  // A key may be a token, which must stay out of logs.
+  const names = steps.map(({ cache }) => show(cache.name))
   return new CycleError(
     `cache ${show(first.cache.name)}: loaders read each other in a cycle: ${names.join(' -> ')}; have one of them ask the source instead`,
     steps.map(({ cache, load }) => ({ cache: cache.name, key: load.key })),

@@ -1,24 +1,16 @@
 import { AsyncResource } from 'node:async_hooks'
-import type { Position } from '@tiercel/invalidation/internal'
-import type { Origin } from '../api/calls.js'
-import type { Clock } from '../api/instance.js'
-import type { ResolvedPolicy } from '../api/policy.js'
-import type { Counts } from '../api/stats.js'
 import type { Caller } from '../dependencies/caller.js'
 import type { Dependencies } from '../dependencies/dependencies.js'
-import type { InnerLoad, Party, Standing } from '../dependencies/parties.js'
+import type { InnerLoad, Standing } from '../dependencies/parties.js'
 import { type Address, splitId } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
-import { cacheTag, checkTagCount, NO_TAGS } from '../keys/tags.js'
+import { NO_TAGS } from '../keys/tags.js'
 import type { LocalEntry } from '../local/entry.js'
-import type { LocalTag, LocalTags, TagWatcher } from '../local/tags.js'
 import type { Trust } from '../local/trust.js'
 import { realClock } from '../runtime/clock.js'
-import type { Reporter } from '../runtime/reporter.js'
-import { after, backoff, type Cancel, outside, pause } from '../runtime/timers.js'
-import { LoadBatch, type LoadBatches } from '../source/load-batch.js'
-import { wasShed } from '../source/outage.js'
-import { type LoadRequest, loadersFor, ownLoader, type Source, type SourceCall } from '../source/source.js'
+import { backoff, outside, pause } from '../runtime/timers.js'
+import { LoadBatch } from '../source/load-batch.js'
+import { type LoadRequest, loadersFor, ownLoader, type SourceCall } from '../source/source.js'
 import type { Lease } from '../store/lease.js'
 import {
   AWAY,
@@ -28,18 +20,15 @@ import {
   type ReadRequest,
   type ReadResult,
   Seen,
-  type Store,
-  UNHEARD,
 } from '../store/store.js'
+import { Answers, REFRESH_BACKOFF } from './answers.js'
 import { type Call, carries, givenTags, isCovered, isOlder, meets, refreshCall } from './call.js'
-import type { Draft, Entries } from './entries.js'
-import { answerFailure } from './fallback.js'
-import type { LocalState } from './local-state.js'
-import type { MissStreak } from './miss-streak.js'
+import type { Draft } from './entries.js'
+import { Fence } from './fence.js'
+import { isShared, type LoadParts, type Purpose } from './parts.js'
 import type { Interruptible } from './running-loads.js'
-import { Standby } from './standby.js'
 import { Turns } from './turns.js'
-import { type Waiter, Waiters } from './waiters.js'
+import type { Waiter, Waiters } from './waiters.js'
 
 /*
  * A load is one attempt to get one key's value, for everyone who waits for it. It goes through four steps:
@@ -49,51 +38,8 @@ import { type Waiter, Waiters } from './waiters.js'
  *   load   ask the source
  *   fill   store the value in Redis under the lease, and then in the local tier
  *
- * Two fences keep an old value out. An invalidation removes the lease, so Redis refuses the fill; and it
- * unregisters the load, so nobody joins it and the local tier does not get its value. Without a lease nothing
- * goes to Redis, and the local copy lives for `maxStaleness` at most.
+ * Its `Fence` keeps an old value out, and its `Answers` deal with those who wait.
  */
-
-/**
- * - `read` gets a value from wherever it is, and `warm` does so without counting as a request.
- * - `lookup` asks only Redis, and `reload` asks the source whatever Redis holds.
- * - `refresh` replaces an entry that is due, unless another instance has done so or is doing so.
- * - `reserve` and `set` store a value that their caller brings.
- */
-export type Purpose = 'read' | 'warm' | 'lookup' | 'reload' | 'refresh' | 'reserve' | 'set'
-
-/**
- * - `waiting`: it has asked nothing yet, or awaits its turn at the source, so it holds nothing that could be old.
- * - `reading`: it has asked Redis, at `#startedAt`.
- * - `loading`: it has asked the source, at `#startedAt`.
- */
-type State = 'waiting' | 'reading' | 'loading'
-
-/** What the loads of one cache work with. */
-export interface LoadParts {
-  readonly where: string
-  readonly party: Party
-  readonly policy: ResolvedPolicy
-  readonly clock: Clock
-  readonly counts: Counts
-  readonly reporter: Reporter
-  readonly redisTimeout: number
-  readonly entries: Entries
-  readonly state: LocalState<Load>
-  readonly tags: LocalTags
-  readonly store: Store
-  readonly misses: MissStreak
-  /** This instance's undelivered invalidations. Redis must not be read for what they cover. */
-  readonly outbox: {
-    covers(id: KeyId): boolean
-    coversTags(tags: readonly string[]): boolean
-    readonly heard: Position
-  }
-  readonly source: Source
-  readonly batches: LoadBatches
-  /** Only with a filter. It never rejects. */
-  readonly mayExist: ((id: KeyId) => Promise<boolean>) | undefined
-}
 
 export interface FillOutcome {
   /** `undefined` if Redis was not asked. */
@@ -108,46 +54,22 @@ const SLOWEST_POLL = 50
 const MOST_FRUITLESS = 2
 /** After rejecting so many entries in a row, a load claims whatever is there. */
 const MOST_REJECTED = 3
-const REFRESH_BACKOFF = 1000
 /** On a slow link, the fill of more bytes than this may outlast `redisTimeout` without failing. */
 const LARGE = 8192
 
-export class Load
-  implements Address, ReadRequest, LoadRequest, InnerLoad<Dependencies>, TagWatcher, Interruptible
-{
-  waiters = new Waiters()
+export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Dependencies>, Interruptible {
   sourceCall: SourceCall | undefined
-  dependencies: Dependencies | undefined
   readonly askedAt: number
   readonly #parts: LoadParts
   readonly #purpose: Purpose
-  readonly #standby: Standby | undefined
+  readonly #fence: Fence
+  readonly #answers: Answers
   #call: Call | undefined
-  #state: State = 'waiting'
-  #startedAt = 0
-  /** Until it is filled or given up. */
-  #lease: Lease | undefined
-  #watched: LocalTag[] | undefined
   #batch: LoadBatch | undefined
   #context: AsyncResource | undefined
   #turns: Turns | undefined
-  /** The value that it has given out while its fill is still on the way. */
-  #early: LocalEntry | undefined
   /** Whether its first caller is still to be counted as a hit or a miss. */
   #isUncounted = false
-  /** Where the bus and the instance's tags stood when it asked the source. */
-  #heard = UNHEARD
-  #sequence = 0
-  /** The tags that its loader has given it. */
-  #named: Set<string> | undefined
-  /** What its last answer was worth, once it has ended. */
-  #endedAs: Standing | undefined
-  #hasLostLease = false
-  #isRecent = false
-  #isSkipped = false
-  #hasTimedOut = false
-  /** Set once it reads the source of a strong cache without a lease. */
-  #isUnfenced = false
 
   /** It takes the place of the key's registered load, unless nothing may be kept or it only looks. */
   constructor(
@@ -163,11 +85,13 @@ export class Load
     this.#purpose = purpose
     this.#call = call
     this.askedAt = parts.clock.now()
-    const mayRegister = this.#isShared ? state.mayShare(id) : state.mayKeep(id)
+    const mayRegister = isShared(purpose) ? state.mayShare(id) : state.mayKeep(id)
     if (mayRegister && (purpose !== 'lookup' || state.running.get(id) === undefined))
       state.running.set(id, this)
-    if (policy.staleIfError !== undefined && this.#isShared && call?.minVersion === undefined)
-      this.#standby = new Standby(policy.softTimeout, () => this.#serveStandby())
+    const mayStandBy =
+      policy.staleIfError !== undefined && isShared(purpose) && call?.minVersion === undefined
+    this.#fence = new Fence(parts, this)
+    this.#answers = new Answers(parts, purpose, this.#fence, mayStandBy)
   }
 
   /** Refreshes an entry in the background, unless that is under way. */
@@ -195,12 +119,13 @@ export class Load
       if (loaders?.batchLoader !== undefined) this.#batch = isAwaited ? new LoadBatch() : batches.enter()
       const needsContext = loaders !== policy || (policy.loader ?? policy.fallback) !== undefined
       if (needsContext && this.#purpose !== 'refresh') this.#context = new AsyncResource('tiercel')
-      if (this.#standby !== undefined && this.#purpose !== 'refresh')
+      if (this.#answers.standby !== undefined && this.#purpose !== 'refresh')
         this.#standBy(state.local.peekUnended(this.id))
       if (this.#call?.tags !== undefined && !store.keepsEntries)
         this.#keepTagsOf(state.local.peekUnended(this.id))
     }
-    const mayClaimFirst = misses.isLong && this.#purpose !== 'lookup' && !this.#standby?.entry && !mayExist
+    const mayClaimFirst =
+      misses.isLong && this.#purpose !== 'lookup' && !this.#answers.standby?.entry && !mayExist
     if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.#load(true))
     else if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
     else if (mayClaimFirst) void this.#claim(MISSING)
@@ -208,14 +133,14 @@ export class Load
   }
 
   sent(at: number): void {
-    this.#state = 'reading'
-    this.#startedAt = at
+    this.#fence.state = 'reading'
+    this.#fence.startedAt = at
   }
 
   answer(result: ReadResult): void {
     // Redis no longer has the entry, so an invalidation of our standby may be on its way.
     const isGone = result.status === 'missing' || result.status === 'junk'
-    if (isGone && this.#parts.store.keepsEntries) this.#standby?.withdraw()
+    if (isGone && this.#parts.store.keepsEntries) this.#answers.standby?.withdraw()
     // A plain hit is served here, without a promise of its own.
     const isPlain = result.status === 'fresh' && result.entry.metadata.tags.length === 0
     const isAnyEntry = this.#call?.minVersion === undefined && carries(NO_TAGS, this.#call)
@@ -230,7 +155,7 @@ export class Load
   async #consider(found: Found): Promise<'served' | 'away' | 'rejected'> {
     const { store, outbox } = this.#parts
     const { status, entry: stored } = found
-    this.#standby?.withdraw()
+    this.#answers.standby?.withdraw()
     const entry = status !== 'invalid' && meets(stored.version, this.#call) ? this.#decode(found) : undefined
     if (entry === undefined) return 'rejected'
     // The entry that replaces this one must carry the tags that it was given.
@@ -241,9 +166,9 @@ export class Load
     }
     if (entry.tags.length > 0) {
       if (outbox.coversTags(entry.tags)) return 'away'
-      this.#watch(entry.tags)
+      this.#fence.watch(entry.tags)
       const holds = await store.tagsHold(stored, entry.tags)
-      if (holds !== true) this.#watch(NO_TAGS)
+      if (holds !== true) this.#fence.watch(NO_TAGS)
       if (holds !== true) return holds === undefined ? 'away' : 'rejected'
     }
     if (status === 'due' && this.waiters.isEmpty) return 'rejected'
@@ -274,7 +199,7 @@ export class Load
   #serve(entry: LocalEntry): void {
     this.#parts.misses.hit()
     if (this.#isUncounted) this.#parts.counts.redisHits++
-    this.#settle(entry, 'redis')
+    this.#answers.settle(entry, 'redis')
     this.end(entry)
   }
 
@@ -311,11 +236,11 @@ export class Load
       if (result !== undefined) continue
       if (claim.kind === 'granted') {
         if (seen === Seen.nothing) misses.miss()
-        this.#take(claim.lease)
+        this.#fence.take(claim.lease)
       } else misses.reset()
       const isOthers = claim.kind === 'held' || claim.kind === 'marked'
       if (isOthers && this.#purpose === 'refresh' && this.waiters.isEmpty) return this.end()
-      if (claim.kind === 'marked' && policy.doubleDelete > 0) this.#isRecent = true
+      if (claim.kind === 'marked' && policy.doubleDelete > 0) this.#fence.isRecent = true
       if (claim.kind === 'held' && claim.holder !== holders.at(-1)) holders.push(claim.holder)
       const waited = realClock.now() - began
       // A slow Redis has had its share of this read's time.
@@ -329,8 +254,9 @@ export class Load
   /** Claims without waiting for another's lease. */
   async #claimNow(seen: string): Promise<boolean> {
     const { store, outbox } = this.#parts
-    const claim = this.isRegistered && !outbox.covers(this.id) ? await store.claim(this.id, seen) : undefined
-    if (claim?.kind === 'granted') this.#take(claim.lease)
+    const claim =
+      this.#fence.isRegistered && !outbox.covers(this.id) ? await store.claim(this.id, seen) : undefined
+    if (claim?.kind === 'granted') this.#fence.take(claim.lease)
     return claim?.kind === 'granted'
   }
 
@@ -338,27 +264,20 @@ export class Load
   async reserve(): Promise<boolean> {
     const isLeased = await this.#claimNow(Seen.anything)
     this.begin()
-    this.#watchPossibleTags()
+    this.#watchKnownTags()
     return isLeased
   }
 
   /** Takes the lease that a write has left, for a value that dates from `startedAt`. */
   adopt(lease: Lease, startedAt: number): void {
-    this.#take(lease)
-    this.#state = 'loading'
-    this.#startedAt = startedAt
-    this.#sequence = this.#parts.tags.sequence
-  }
-
-  #take(lease: Lease): void {
-    this.#lease = lease
-    this.#isRecent ||= lease.recentlyWritten
+    this.#fence.take(lease)
+    this.#fence.start(startedAt)
   }
 
   #answerNothing(): void {
     if (this.#isUncounted) this.#parts.counts.misses++
     this.end()
-    this.#settle(undefined, 'source')
+    this.#answers.settle(undefined, 'source')
   }
 
   // 3. Load
@@ -375,8 +294,8 @@ export class Load
     if (this.#isUncounted) counts.misses++
     else if (this.#purpose === 'refresh' || this.#purpose === 'reload') counts.refreshes++
     this.#isUncounted = false
-    this.#state = 'waiting'
-    this.#watchPossibleTags()
+    this.#fence.state = 'waiting'
+    this.#watchKnownTags()
     try {
       const turn = this.#turns?.take(this)
       if (turn !== undefined) {
@@ -384,121 +303,62 @@ export class Load
         await turn
       }
       const value = await source(this)
-      return await this.fill(entries.draft(this, value, this.#call, this.#named), isPatient)
+      return await this.fill(entries.draft(this, value, this.#call, this.#fence.named), isPatient)
     } catch (error) {
       await this.#fail(error)
       return undefined
     }
   }
 
-  /** Called just before the source is read, which may be after a wait for a batch or a place. */
-  begin(): void {
-    const { state, clock, policy, store, outbox, tags, entries } = this.#parts
-    if (this.#state === 'loading') return
-    this.#state = 'loading'
-    this.#startedAt = clock.now()
-    this.#heard = outbox.heard
-    this.#sequence = tags.sequence
-    const isBeingWritten = state.running.writing.has(this.id)
-    const mayHaveTags = policy.tags !== undefined || entries.areNamed || Boolean(this.#call?.tags?.length)
-    if (
-      policy.doubleDelete > 0 &&
-      (isBeingWritten || outbox.covers(this.id) || (mayHaveTags && store.mayHoldOff()))
-    )
-      this.#isRecent = true
-    this.#isSkipped ||= isBeingWritten
-    this.#isUnfenced = this.#lease === undefined && policy.consistency === 'strong'
-  }
-
   // 4. Fill
 
   /** Stores the value and ends the load. Unless `isPatient`, its callers do not wait for Redis to confirm that. */
   async fill(given: Draft, isPatient = true): Promise<FillOutcome> {
-    const { state, store, entries, clock, policy, counts, redisTimeout } = this.#parts
+    const { store, entries, clock, policy, counts, redisTimeout } = this.#parts
+    const [fence, answers] = [this.#fence, this.#answers]
     const now = clock.now()
-    const draft = this.#derived(given, now)
-    const isDoubtful = this.#settleTags(draft.metadata.tags)
-    const lease = this.#lease
-    // Without a lease, the end of a hold-off is not known.
-    const holdOff = this.#isRecent && policy.doubleDelete > 0 ? policy.doubleDelete : policy.maxStaleness
-    const unfencedUntil = this.#startedAt + Math.min(policy.maxStaleness, holdOff)
-    const startedAt = Math.min(this.#startedAt, this.dependencies?.startedAt ?? now)
+    const draft = fence.derive(given, now)
+    if (this.#purpose === 'set') fence.checkStamp(draft.metadata.tags)
+    if (fence.learn(draft.metadata.tags)) answers.sendGuestsAway()
+    const { lease, unfencedUntil } = fence
+    const startedAt = Math.min(fence.startedAt, fence.dependencies?.startedAt ?? now)
     const entry = entries.ofDraft(this, draft, now, startedAt, lease?.holdUntil ?? unfencedUntil)
-    const isWanted = draft.life > 0 && !this.#isSkipped && !isOlder(draft.version, this.#call?.minVersion)
-    this.#isSkipped = !isWanted
-    if (isDoubtful) this.#sendGuestsAway()
-    if (isWanted) this.#lease = undefined
-    const filling = isWanted && lease ? store.fill(lease, entries.contents(draft, lease, now)) : undefined
-    const cancel =
-      filling && this.#settleEarly(entry, isPatient ? draft.payload.length > LARGE && redisTimeout : 0)
-    const result = filling && (await filling)
-    cancel?.()
+    fence.isSkipped ||= draft.life <= 0 || isOlder(draft.version, this.#call?.minVersion)
+    const isWanted = !fence.isSkipped
+    let result: FillResult | undefined
+    if (isWanted && lease !== undefined) {
+      fence.lease = undefined
+      const filling = store.fill(lease, entries.contents(draft, lease, now))
+      const mayBeSlow = !isPatient || (isShared(this.#purpose) && draft.payload.length > LARGE)
+      const cancel = mayBeSlow ? answers.settleWithin(isPatient ? redisTimeout : 0, entry) : undefined
+      result = await filling
+      cancel?.()
+      answers.early = undefined
+    }
 
-    const wasCurrent = this.isRegistered
-    const wasOvertaken = result === 'leaseGone' || result === 'tooOld' || (!result && this.#hasLostLease)
+    const wasCurrent = fence.isRegistered
+    const wasOvertaken = result === 'leaseGone' || result === 'tooOld' || (!result && fence.hasLostLease)
     if (isWanted && wasOvertaken) counts.rejectedFills++
+    if (lease !== undefined) entry.shorten(lease.holdUntil)
     // Without a reply, nobody knows whether the lease still stood.
-    const isUnfenced = result === 'away' || result === 'marked'
-    if (lease !== undefined)
-      entry.shorten(Math.min(lease.holdUntil, isUnfenced ? unfencedUntil : Number.POSITIVE_INFINITY))
+    if (result === 'away' || result === 'marked') entry.shorten(unfencedUntil)
     const isStrong = policy.consistency === 'strong'
-    if (wasOvertaken || ((isStrong || this.#purpose === 'set') && isWanted && result !== 'stored'))
-      state.running.unregister(this)
-    if (isStrong && result === 'marked') this.#sendGuestsAway()
-    this.#early = undefined
-    this.#settle(entry, 'source')
-    if (!isWanted) state.running.unregister(this)
+    const needsLease = isWanted && (isStrong || this.#purpose === 'set')
+    if (wasOvertaken || (needsLease && result !== 'stored')) fence.unregister()
+    if (isStrong && result === 'marked') answers.sendGuestsAway()
+    answers.settle(entry, 'source')
+    if (!isWanted) fence.unregister()
     this.end(entry)
     return { result, wasCurrent }
   }
 
-  #derived(draft: Draft, now: number): Draft {
-    const { dependencies } = this
-    if (dependencies === undefined) return draft
-    dependencies.close()
-    // Without a tick from this epoch, no other instance could tell whether its dependencies still stand.
-    if (this.#heard.tick < 0 || this.#heard.epoch !== this.#lease?.stamp.epoch) this.#giveUpLease()
-    return this.#parts.entries.derive(draft, dependencies, this.#heard.tick, now)
-  }
-
-  /** Its tags are now known. Says whether one of them, or of an inner load, has turned out to be invalidated or being written. */
-  #settleTags(own: readonly string[]): boolean {
-    const { state, store, outbox, tags, party } = this.#parts
-    this.#watch(own)
-    if (this.#purpose === 'set') {
-      // It was not registered to hear of what has happened since its stamp.
-      const stamp = this.#lease?.stamp
-      if (!stamp || !store.isCurrent(stamp, own) || outbox.covers(this.id) || outbox.coversTags(own))
-        state.running.unregister(this)
-    }
-    const isBeingWritten =
-      !tags.writing.isEmpty && [cacheTag(party.name), ...own].some((tag) => tags.writing.has(tag))
-    const isInvalid = isBeingWritten || tags.hasEndedSince(this.#sequence, own)
-    this.#isSkipped ||= isBeingWritten
-    if (isInvalid) this.abandon()
-    return isInvalid || this.dependencies?.standing === 'outdated'
-  }
-
-  /**
-   * Those who joined after an invalidation that concerned the load, unknown to it, must read again. So must all, if a
-   * writer may have loaded uncommitted rows or must see them, or if the cache is strong.
-   */
-  #sendGuestsAway(): void {
-    const isForAll = this.waiters.hasWriter || this.#parts.policy.consistency === 'strong'
-    this.waiters.sendAway((waiter) => waiter.leaves?.(isForAll ? -1 : this.#sequence))
-  }
-
   /** Its entry is kept only if no invalidation has come since the load was registered. */
   end(entry?: LocalEntry): void {
-    const { running, local } = this.#parts.state
-    if (this.#endedAs === undefined) this.dependencies?.release()
-    this.#endedAs ??= this.standing
-    if (running.unregister(this) && entry !== undefined) local.put(entry)
+    const { local } = this.#parts.state
+    if (this.#fence.end() && entry !== undefined) local.put(entry)
     else if (entry !== undefined) local.hotKeys.add(entry)
-    this.#giveUpLease()
     this.takeBatch()?.leave()
-    this.#watch(NO_TAGS)
-    this.#standby?.close()
+    this.#answers.standby?.close()
     this.#turns?.end(this)
   }
 
@@ -506,75 +366,53 @@ export class Load
 
   /** Its callers get their answer now. It keeps its lease and stays registered, so that a late value is stored. */
   timedOut(error: Error): void {
-    if (!this.#isShared) return void this.#fail(error)
-    this.#report(error)
-    this.#hasTimedOut = true
+    if (!isShared(this.#purpose)) return void this.#fail(error)
+    this.#answers.report(this, error)
+    this.#answers.hasTimedOut = true
     this.#turns?.end(this)
-    void this.#answerFailure(error)
+    void this.#answers.fail(this, error)
   }
 
   #fail(error: unknown): Promise<void> {
-    const { state, clock, counts } = this.#parts
+    const { state, clock, counts, policy } = this.#parts
     if (this.#isUncounted) counts.misses++
     if (this.#purpose === 'refresh' && this.waiters.isEmpty) {
       const expiresAt = state.local.peek(this.id)?.expiresAt ?? Number.POSITIVE_INFINITY
       // The lease holds back the rest of the fleet.
-      this.#giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
+      this.#fence.giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
     }
-    this.#report(error)
+    this.#answers.report(this, error)
     // It will not hear of invalidations while a fallback runs.
-    this.#isSkipped ||= this.#parts.policy.fallback !== undefined
+    if (policy.fallback !== undefined) this.skip()
     this.dependencies?.close()
     this.end()
-    return this.#answerFailure(error)
-  }
-
-  /** Serves the standby if there is one, and reports an error that no caller will get. */
-  #report(error: unknown): void {
-    const { state, clock, reporter, where } = this.#parts
-    const isServed = this.#serveStandby()
-    if (isServed) reporter.error(`${where}: a load failed`, error)
-    if (isServed || !this.waiters.isEmpty || this.#hasTimedOut) return
-    const isRefresh = this.#purpose === 'refresh'
-    if (isRefresh) state.local.peek(this.id)?.backOff(clock.now(), REFRESH_BACKOFF)
-    if (!wasShed(error)) reporter.error(`${where}: a ${isRefresh ? 'refresh' : 'load'} failed`, error)
-  }
-
-  #answerFailure(error: unknown): Promise<void> {
-    const { waiters } = this
-    const fallback = this.#purpose === 'reload' ? undefined : this.#parts.policy.fallback
-    this.waiters = new Waiters()
-    return answerFailure(this.#parts, this, waiters, fallback, error)
+    return this.#answers.fail(this, error)
   }
 
   #standBy(entry: LocalEntry | undefined): void {
     if (entry === undefined || !carries(entry.tags, this.#call)) return
-    this.#standby?.offer(entry)
-    this.#watchPossibleTags()
+    this.#answers.standby?.offer(entry)
+    this.#watchKnownTags()
   }
 
-  #serveStandby(): boolean {
-    const { state, clock, counts } = this.#parts
-    const entry = this.#standby?.usable(state.trust, clock.now())
-    if (entry === undefined || !this.isRegistered || this.waiters.isEmpty) return false
-    counts.staleServed += this.#settle(entry, 'stale')
-    return true
+  #watchKnownTags(): void {
+    const [given, standing] = [this.#call?.tags, this.#answers.standby?.entry?.tags]
+    if (given ?? standing) this.#fence.watch([...(given ?? []), ...(standing ?? [])])
   }
 
-  // Callers
+  // Joining
 
   /** Whether a read that begins now may be given this load's answer. */
   mayJoin(call: Call | undefined): boolean {
-    if (!this.#isShared || (call !== undefined && !isCovered(call, this.#call)) || this.#isAged) return false
+    if (!isShared(this.#purpose) || (call !== undefined && !isCovered(call, this.#call)) || this.#isAged)
+      return false
     if (ownLoader(call) === ownLoader(this.#call)) return true
     // Another's own loader may hang again, or be bound to a transaction that has lost our context in a callback.
     return !this.sourceCall?.isOverdue && !this.#parts.state.running.writing.has(this.id)
   }
 
   join(waiter: Waiter, caller: Caller | undefined): void {
-    this.waiters.add(waiter, caller)
-    if (this.#early !== undefined) this.#settle(this.#early, 'source')
-    else if (this.#standby?.isOverdue) this.#serveStandby()
+    this.#answers.add(waiter, caller)
     // The loader will run again, for this caller.
     if (this.sourceCall?.isOverdue && this.hasContext) this.#context = new AsyncResource('tiercel')
     this.sourceCall?.joined(!waiter.isBackground, caller !== undefined)
@@ -583,86 +421,46 @@ export class Load
   /** It has been started because `earlier` could not be joined. */
   succeed(earlier: Load): void {
     if (earlier.sourceCall?.isOverdue) earlier.abandon()
-    else if (earlier.#state === 'loading' && earlier.#isAged) {
+    else if (earlier.#fence.state === 'loading' && earlier.#isAged) {
       earlier.#turns ??= new Turns(earlier)
       this.#turns = earlier.#turns
     }
   }
 
-  /** Whether a write may have ended since it asked, without our knowing. */
   get #isAged(): boolean {
     const now = this.#parts.clock.now()
     return this.isAged(this.#parts.state.trust, now) || this.dependencies?.isAged(now) === true
   }
 
-  isAged(trust: Trust, now: number): boolean {
-    return this.#isUnfenced || (this.#state !== 'waiting' && !trust.covers(this.#startedAt, now))
-  }
-
-  get standing(): Standing {
-    if (this.#endedAs !== undefined) return this.#endedAs
-    if (!this.isRegistered || this.#isUnfenced || this.#parts.state.running.writing.has(this.id))
-      return 'outdated'
-    // Its early answer comes before Redis has said whether its lease stood.
-    return this.#isSkipped || this.#early !== undefined ? 'unstored' : 'current'
-  }
-
-  get #isShared(): boolean {
-    return this.#purpose === 'read' || this.#purpose === 'warm' || this.#purpose === 'refresh'
-  }
-
-  /** Lets its callers wait for the fill no longer than this. */
-  #settleEarly(entry: LocalEntry, within: number | false): Cancel | undefined {
-    const settle = (): undefined => {
-      this.#early = entry
-      this.#settle(entry, 'source')
-    }
-    if (within === 0) return settle()
-    return within === false || !this.#isShared ? undefined : after(within, settle)
-  }
-
-  #settle(entry: LocalEntry | undefined, origin: Origin): number {
-    const count = this.waiters.settle(entry, origin)
-    if (entry !== undefined && this.#purpose !== 'warm') entry.hits += count
-    return count
-  }
-
-  // Invalidations
-
-  get isRegistered(): boolean {
-    return this.#parts.state.running.isRegistered(this)
-  }
+  // What invalidations, the source and other loaders ask of it
 
   abandon(): void {
-    this.#hasLostLease ||= this.#lease !== undefined
-    this.#parts.state.running.unregister(this)
-    this.#giveUpLease()
+    this.#fence.abandon()
   }
 
   noticeGap(): void {
-    this.#standby?.withdraw()
-    this.#heard = UNHEARD
-    if (this.#hasTimedOut) this.abandon()
-    else if (this.#state !== 'waiting') this.#parts.state.running.unregister(this)
+    this.#answers.standby?.withdraw()
+    this.#fence.noticeGap()
+    if (this.#answers.hasTimedOut) this.abandon()
   }
 
-  #giveUpLease(after = 0): void {
-    if (this.#lease !== undefined) this.#parts.store.release(this.#lease, Math.max(0, Math.floor(after)))
-    this.#lease = undefined
+  isAged(trust: Trust, now: number): boolean {
+    return this.#fence.isAged(trust, now)
   }
 
-  /** Replaces the tags whose invalidation concerns the load. */
-  #watch(tags: readonly string[]): void {
-    if (this.#watched !== undefined) this.#parts.tags.release(this.#watched, this)
-    this.#watched = tags.length === 0 ? undefined : tags.map((tag) => this.#parts.tags.hold(tag, this))
+  get standing(): Standing {
+    const { standing } = this.#fence
+    // An early answer comes before Redis has said whether its lease stood.
+    return standing === 'current' && this.#answers.early !== undefined ? 'unstored' : standing
   }
 
-  #watchPossibleTags(): void {
-    const [given, standing] = [this.#call?.tags, this.#standby?.entry?.tags]
-    if (given ?? standing) this.#watch([...(given ?? []), ...(standing ?? [])])
+  get waiters(): Waiters {
+    return this.#answers.waiters
   }
 
-  // What the source asks of it
+  get dependencies(): Dependencies | undefined {
+    return this.#fence.dependencies
+  }
 
   get call(): Call | undefined {
     return this.#call
@@ -673,27 +471,23 @@ export class Load
   }
 
   get recentlyWritten(): boolean {
-    return this.#isRecent || this.#call?.minVersion !== undefined
+    return this.#fence.isRecent || this.#call?.minVersion !== undefined
+  }
+
+  begin(): void {
+    this.#fence.begin(this.#call)
   }
 
   skip(): void {
-    this.#isSkipped = true
+    this.#fence.isSkipped = true
   }
 
   tag(tags: readonly string[]): void {
-    const { where, entries, store, policy } = this.#parts
-    entries.areNamed = true
-    this.#isRecent ||= policy.doubleDelete > 0 && store.mayHoldOff()
-    this.#named ??= new Set()
-    for (const tag of tags) this.#named.add(tag)
-    // A tenant's tag is stored twice.
-    checkTagCount(where, this.scope === undefined ? this.#named.size : this.#named.size / 2)
+    this.#fence.name(tags)
   }
 
   follow(dependencies: Dependencies): void {
-    if (this.#endedAs !== undefined) return
-    this.dependencies?.release()
-    this.dependencies = dependencies.retain()
+    this.#fence.follow(dependencies)
   }
 
   takeBatch(): LoadBatch | undefined {

@@ -12,7 +12,8 @@ import { untilAborted } from '../runtime/timers.js'
 import { loadersFor, ownLoader } from '../source/source.js'
 import { type Call, carries, meets } from './call.js'
 import { InnerRead } from './inner-read.js'
-import { Load, type LoadParts, type Purpose } from './load.js'
+import { Load } from './load.js'
+import type { LoadParts, Purpose } from './parts.js'
 import { type Answer, awaitAnswer, Guest, type Waiter } from './waiters.js'
 
 /** After joining so many loads that failed for their own callers' reasons, a caller runs its own. */
@@ -20,14 +21,14 @@ const MOST_RETRIES = 2
 
 /** A read's first two stops: the local tier, then the running loads. */
 export class Reader {
-  readonly #parts: LoadParts
+  readonly #parts: LoadParts<Load>
   readonly #local: LocalTier
   readonly #trust: Trust
   readonly #tags: LocalTags
   readonly #clock: Clock
   readonly #counts: Counts
 
-  constructor(parts: LoadParts) {
+  constructor(parts: LoadParts<Load>) {
     this.#parts = parts
     this.#local = parts.state.local
     this.#trust = parts.state.trust

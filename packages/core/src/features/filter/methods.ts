@@ -1,6 +1,6 @@
 import type { CacheFilter } from '../../api/tiercel.js'
 import type { Addressing } from '../../keys/address.js'
-import type { LoadParts } from '../../read/load.js'
+import type { LoadParts } from '../../read/parts.js'
 import type { Invalidator } from '../../write/invalidator.js'
 import type { KeyFilter } from './filter.js'
 

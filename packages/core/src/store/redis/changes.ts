@@ -199,11 +199,10 @@ export class Changes implements Resender<LoggedChange> {
     if (other !== undefined) this.#disagreed(items, other)
     // The script has recorded no tag, or those of ids that the readers do not use.
     if (isFollowed === 1 && (tags.length === 0 || this.hasDisagreed))
-      await stamps.invalidate(
-        this.hasDisagreed ? [unrecordedTag(cache)] : tagsOfKeys(cache, ids),
-        undefined,
+      await stamps.invalidate(this.hasDisagreed ? [unrecordedTag(cache)] : tagsOfKeys(cache, ids), {
         errand,
-      )
+        isAwaited: acks !== undefined,
+      })
     if (acks !== undefined && register !== null) {
       landed()
       await awaitReaders(acks, register, { instance: stamps.instance, strong: settings.strong })

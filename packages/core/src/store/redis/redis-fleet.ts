@@ -165,7 +165,7 @@ export class RedisFleet implements Fleet, RedisAccess {
   async invalidateTags(tags: readonly string[], marker?: TagMarker): Promise<void> {
     this.activity.note()
     await this.connecting.closed
-    await this.stamps.invalidate(tags, marker)
+    await this.stamps.invalidate(tags, { marker })
     if (tags.length > 0) this.#forgetUntagged()
   }
 

@@ -162,7 +162,7 @@ export class RedisStore implements Store {
     activity.note()
     await connecting.closed
     this.sync.raise(
-      await this.redis.stamps.invalidate([cacheTag(this.sync.options.cache)], marker),
+      await this.redis.stamps.invalidate([cacheTag(this.sync.options.cache)], { marker }),
       'explicit',
     )
   }

@@ -19,6 +19,13 @@ interface TagQuestion {
   readonly life: number
 }
 
+interface Sending {
+  readonly marker?: TagMarker | undefined
+  readonly errand?: Errand
+  /** Whether to wait until strong readers have dropped the entries. */
+  readonly isAwaited?: boolean
+}
+
 const TAGS_PER_COMMAND = 500
 /** Stands for a new epoch in the log of changes. No stored tag is empty. */
 const EVERYTHING = ''
@@ -95,18 +102,17 @@ export class Stamps implements Ticks, Resender<string> {
     return tags.map((tag) => this.home.keyspace.home('tag', tag))
   }
 
-  /** Resolves to the position that the last of the tags was given, once strong readers have dropped their entries. */
+  /** Resolves to the position that the last of the tags was given. */
   async invalidate(
     tags: readonly string[],
-    marker?: TagMarker,
-    errand: Errand = Errand.change,
+    { marker, errand = Errand.change, isAwaited = errand !== Errand.pass }: Sending = {},
   ): Promise<Position> {
     const isMarked = marker?.operation === Operation.mark || undefined
     let position: Position = this
     for (let start = 0; start < tags.length; start += TAGS_PER_COMMAND) {
       const some = tags.slice(start, start + TAGS_PER_COMMAND)
       position = await this.collect(async (acks) => {
-        const ack = errand === Errand.pass ? undefined : acks.number
+        const ack = isAwaited ? acks.number : undefined
         const message = encodeMessage({ kind: 'tags', from: this.instance, tags: some, isMarked, ack })
         const args = [message, marker?.operation ?? '', marker?.token ?? '', ...some]
         const batch = { sender: this, changes: some, bytes: 2 * message.length }
@@ -135,7 +141,7 @@ export class Stamps implements Ticks, Resender<string> {
   async resend(tags: string[]): Promise<void> {
     await (tags.includes(EVERYTHING)
       ? this.newEpoch(Errand.pass)
-      : this.invalidate(tags, undefined, Errand.pass))
+      : this.invalidate(tags, { errand: Errand.pass }))
   }
 
   #keys(tags: readonly string[]): string[] {
