@@ -1,6 +1,7 @@
 import { adapterCases } from './adapter-cases.js'
 import type { Case } from './case.js'
+import { derivedCases } from './derived-cases.js'
 import { ownCases } from './own-cases.js'
 import { peerCases } from './peer-cases.js'
 
-export const CASES: Case[] = [...peerCases, ...ownCases, ...adapterCases]
+export const CASES: Case[] = [...peerCases, ...ownCases, ...derivedCases, ...adapterCases]
