@@ -2,10 +2,13 @@ import { checkHistory, describeViolation, runChaos, TOPOLOGIES } from '@tiercel/
 import { expect, test } from 'vitest'
 
 test.each(TOPOLOGIES)('a short chaos run on %s breaks no promise', { timeout: 240_000 }, async (topology) => {
-  const { operations, shop, violations } = await runChaos({ topology, seed: 1, faults: 15 })
+  const { operations, shop, hits, violations } = await runChaos({ topology, seed: 1, faults: 15 })
   expect(violations.map(describeViolation)).toEqual([])
   expect(operations).toBeGreaterThan(1000)
   expect(Math.min(shop.sales, shop.puts)).toBeGreaterThan(50)
+  expect(hits).toHaveLength(10)
+  for (const tier of ['local', 'redis'])
+    expect(hits.reduce((sum, each) => sum + each[tier], 0)).toBeGreaterThan(200)
 })
 
 test('a run goes on for its operations, and counts its failovers', { timeout: 120_000 }, async () => {
@@ -31,6 +34,15 @@ const read = (process, start, version) => ({
   end: start + 1,
   version,
 })
+const page = (process, start, version) => ({
+  ...read(process, start),
+  kind: 'derived read',
+  versions: [
+    ['other', 7],
+    ['k', version],
+  ],
+})
+const abandoned = (end, version) => ({ ...write('C', end, version), kind: 'abandoned' })
 const drained = (process, end) => ({ kind: 'drained', process, start: end, end })
 const deposed = { kind: 'fault', process: 'Redis', start: 0, end: 500, excuses: 'deposed' }
 
@@ -53,6 +65,17 @@ test.each([
     [/earlier write/],
   ],
   ['a strong read that goes back', true, [read('A', 0, 1), read('B', 2, 0)], [/never go back/]],
+  ['a page with a new row', false, [write('A', 10, 1), drained('A', 10), page('B', 111, 1)], []],
+  ['a page with an old row', false, [write('A', 10, 1), drained('A', 10), page('B', 111, 0)], [/bounded/]],
+  ['a strong page behind a read of its row', true, [read('A', 0, 1), page('B', 2, 0)], [/never go back/]],
+  ['an old read just after a dead writer has committed', false, [abandoned(10, 1), read('B', 109, 0)], []],
+  ['one past maxStaleness', false, [abandoned(10, 1), read('B', 111, 0)], [/survives its writer/]],
+  [
+    'a strong read after a queued invalidation',
+    true,
+    [{ ...write('A', 10, 1), isQueued: true }, drained('A', 50), read('B', 11, 0)],
+    [],
+  ],
 ])('the checker judges %s', (_name, isStrong, history, rules) => {
   const violations = checkHistory(history, { maxStaleness: 100, isStrong: () => isStrong, survivors: ['A'] })
   expect(violations.map(({ rule }) => rule)).toEqual(rules.map((rule) => expect.stringMatching(rule)))

@@ -1,9 +1,19 @@
-import { type Event, eventsOf, type Fault, groupBy, type Read, type Write } from './history.js'
+import {
+  type Abandoned,
+  type Event,
+  eventsOf,
+  type Fault,
+  groupBy,
+  type Read,
+  type Write,
+} from './history.js'
 import { checkShop } from './shop-checker.js'
 
 export interface Rules {
   readonly maxStaleness: number
   isStrong(key: string): boolean
+  /** Whether a strong key is also committed first and invalidated afterwards. Reads between the two may disagree. */
+  hasUnmarkedWrites?(key: string): boolean
   /** The processes that lived to the end, when every link had been mended. */
   readonly survivors: readonly string[]
 }
@@ -19,11 +29,19 @@ export interface Violation {
 /** A version that every read starting after `from` must reach. */
 interface Floor {
   readonly from: number
-  readonly cause: Read | Write
+  readonly cause: Read | Write | Abandoned
 }
 
 /** No call may take longer. It is far above any fault's length. */
 const HUNG_AFTER = 20_000
+
+/** The direct reads, and one for each row in a derived value, in the order of their starts. */
+function readsOf(history: readonly Event[]): Read[] {
+  const indirect = eventsOf(history, 'derived read').flatMap(({ versions, process, start, end, through }) =>
+    versions.map(([key, version]): Read => ({ kind: 'read', process, start, end, key, version, through })),
+  )
+  return eventsOf(history.concat(indirect), 'read')
+}
 
 /** Each read, from reads sorted by start, that returned less than a floor which stood when it began. */
 function* below(reads: readonly Read[], floors: Floor[]): Iterable<[Read, Floor]> {
@@ -45,10 +63,10 @@ function* below(reads: readonly Read[], floors: Floor[]): Iterable<[Read, Floor]
  */
 export function checkHistory(
   history: readonly Event[],
-  { maxStaleness, isStrong, survivors }: Rules,
+  { maxStaleness, isStrong, hasUnmarkedWrites, survivors }: Rules,
 ): Violation[] {
   const faults = eventsOf(history, 'fault')
-  const [allReads, allWrites] = [eventsOf(history, 'read'), eventsOf(history, 'write')]
+  const [allReads, allWrites] = [readsOf(history), eventsOf(history, 'write')]
   const drains = groupBy(eventsOf(history, 'drained'), (event) => event.process)
   const violations: Violation[] = eventsOf(history, 'failure').map((event) => ({
     rule: 'promise 6: no call fails',
@@ -67,6 +85,7 @@ export function checkHistory(
   }
 
   const writesByKey = groupBy(allWrites, (write) => write.key)
+  const abandoned = groupBy(eventsOf(history, 'abandoned'), (write) => write.key)
   for (const [key, reads] of groupBy(allReads, (read) => read.key)) {
     const writes = writesByKey.get(key) ?? []
     const ended = (causes: (Read | Write)[]): Floor[] => causes.map((cause) => ({ from: cause.end, cause }))
@@ -84,8 +103,12 @@ export function checkHistory(
       return drain === undefined ? [] : [{ from: drain.end + maxStaleness, cause }]
     })
     report('promises 1 and 3: bounded staleness', below(reads, delivered), 'deposed')
+    const marked = (abandoned.get(key) ?? []).map((cause) => ({ from: cause.end + maxStaleness, cause }))
+    report('promise 5: a marker survives its writer', below(reads, marked), 'deposed')
     if (!isStrong(key)) continue
-    report('promise 8: a strong read sees every earlier write', below(reads, ended(writes)), 'deposed')
+    const confirmed = writes.filter(({ isQueued }) => !isQueued)
+    report('promise 8: a strong read sees every earlier write', below(reads, ended(confirmed)), 'deposed')
+    if (hasUnmarkedWrites?.(key)) continue
     report('promise 8: strong reads never go back', below(reads, ended(reads)), 'deposed', 'marker')
   }
   for (const calls of [allReads, allWrites]) {

@@ -60,6 +60,7 @@ export const MEMBER_FAULTS: Record<string, MemberFault> = {
     member.signal('SIGCONT')
   },
   async kill(member) {
+    await member.ask('abandonWrite')
     await member.kill()
     await member.start()
   },

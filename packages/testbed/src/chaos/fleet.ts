@@ -24,7 +24,7 @@ export class Fleet implements AsyncDisposable {
 
   static async on(
     deployment: Deployment,
-    input: Pick<WorkerInput, 'seed' | 'folder' | 'module' | 'caches' | 'readPause' | 'shop'>,
+    input: Pick<WorkerInput, 'seed' | 'folder' | 'module' | 'caches' | 'hasDerived' | 'readPause' | 'shop'>,
     beside: string = input.module,
   ): Promise<Fleet> {
     const member = async (index: number): Promise<Member> =>

@@ -20,11 +20,39 @@ interface Keyed extends Timed {
 
 export interface Read extends Keyed {
   readonly kind: 'read'
+  /** The derived entry that showed this version, as `pages plain/2`. */
+  readonly through?: string
+}
+
+/** Every row that a value was built from, as `plain/2`, with the version that was read. */
+export type Versions = readonly (readonly [row: string, version: number])[]
+
+/** It is judged as a read of each row that its value was built from. */
+export interface DerivedRead extends Timed {
+  readonly kind: 'derived read'
+  readonly through: string
+  readonly versions: Versions
+}
+
+/** How many reads of a derived cache each tier has answered, since the process last said so. */
+export interface Hits extends Timed {
+  readonly kind: 'hits'
+  readonly cache: string
+  readonly local: number
+  readonly redis: number
 }
 
 /** A commit of `version`, and the invalidation or write that covered it. */
 export interface Write extends Keyed {
   readonly kind: 'write'
+  readonly how: string
+  /** It said that Redis had not taken it yet, so it promises strong readers nothing. */
+  readonly isQueued?: boolean
+}
+
+/** A commit of `version` under a marker, by a process that is then killed before it can invalidate. */
+export interface Abandoned extends Keyed {
+  readonly kind: 'abandoned'
   readonly how: string
 }
 
@@ -97,7 +125,23 @@ export interface Fault extends Timed, Hazards {
 }
 
 export type Event =
-  Read | Write | Drained | Failure | Fault | Order | Answer | Put | Stored | Loss | DoubleCount
+  | Read
+  | DerivedRead
+  | Hits
+  | Write
+  | Abandoned
+  | Drained
+  | Failure
+  | Fault
+  | Order
+  | Answer
+  | Put
+  | Stored
+  | Loss
+  | DoubleCount
+
+export const isOperation = ({ kind }: Event): boolean =>
+  kind === 'read' || kind === 'derived read' || kind === 'write'
 
 /** In the order of their starts. */
 export function eventsOf<K extends Event['kind']>(

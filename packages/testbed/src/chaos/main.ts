@@ -49,7 +49,7 @@ for (const topology of topologies) {
     beside,
     strongOnly: values.strong,
   })
-  const { violations, failovers, shop } = result
+  const { violations, failovers, shop, hits, abandoned } = result
   const names = result.faults.map(({ name }) => name)
   const counts = Array.from(
     new Set(names),
@@ -60,6 +60,9 @@ for (const topology of topologies) {
   )
   if (shop.sales + shop.puts > 0)
     console.log(`  ${shop.sales} sales, ${shop.puts} write-behind puts, ${shop.losses} reports of a loss`)
+  if (abandoned > 0) console.log(`  ${abandoned} writers killed between commit and invalidation`)
+  if (hits.length > 0) console.log('  Hits on derived entries, local and in Redis:')
+  for (const { cache, local, redis } of hits) console.log(`    ${cache}: ${local} and ${redis}`)
   const alive = failovers.filter(({ instances }) => instances === 'alive')
   printWarmth('with all instances alive', alive)
   printWarmth(

@@ -18,6 +18,8 @@ export interface WorkerInput {
   /** What to import in place of `tiercel`. */
   readonly module: string
   readonly caches: readonly string[]
+  /** Whether to use derived caches, and markers on tags and whole caches. Release 0.1.0 has neither. */
+  readonly hasDerived: boolean
   readonly readPause: number
   /** Whether the write-behind cache's writer refuses a lower sequence. Without it, there is no such cache and no counter. */
   readonly shop: 'sequenced' | 'unsequenced' | undefined

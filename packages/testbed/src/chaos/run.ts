@@ -4,10 +4,20 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { scratchFolder } from '../process/scratch.js'
 import { startWithReplicas, type Topology } from '../topologies/start.js'
 import { checkHistory, type Violation } from './checker.js'
+import { ENTITIES, isStrong, RELEASED_ENTITIES } from './entities.js'
 import { FAILOVERS } from './failovers.js'
 import { MEMBER_FAULTS, SERVER_FAULTS, type ServerFault } from './faults.js'
 import { Fleet } from './fleet.js'
-import { type Event, eventsOf, type Fault, type Hazards, now } from './history.js'
+import {
+  type Event,
+  eventsOf,
+  type Fault,
+  groupBy,
+  type Hazards,
+  type Hits,
+  isOperation,
+  now,
+} from './history.js'
 import { KEYS, MAX_STALENESS } from './members.js'
 import { Random } from './random.js'
 import { Rows, readLines } from './rows.js'
@@ -37,13 +47,16 @@ export interface ChaosResult {
   readonly operations: number
   /** The counter's confirmed sales, the write-behind cache's confirmed puts, and the reports of a loss. */
   readonly shop: { readonly sales: number; readonly puts: number; readonly losses: number }
+  /** For each derived cache, and apart for the instance that cannot load it, the reads that each tier answered. */
+  readonly hits: Pick<Hits, 'cache' | 'local' | 'redis'>[]
+  /** The writes whose process was killed between its commit and its invalidation. */
+  readonly abandoned: number
   readonly faults: Fault[]
   readonly violations: Violation[]
   /** How many failovers of each kind left Redis warm. */
   readonly failovers: FailoverCount[]
 }
 
-const CACHES = ['plain', 'tiny', 'tagged', 'refreshed', 'owned', 'strong', 'rare']
 const SERVER_FAULT_SHARE = 0.2
 
 function faultsFor({ topology, strongOnly, only }: ChaosOptions) {
@@ -66,12 +79,15 @@ export async function runChaos(options: ChaosOptions): Promise<ChaosResult> {
   const random = new Random(seed)
   const folder = scratchFolder('chaos')
   await using deployment = await startWithReplicas(topology)
-  const caches = strongOnly ? ['strong'] : CACHES
+  const hasDerived = options.beside === undefined
+  const caches = Object.keys(hasDerived ? ENTITIES : RELEASED_ENTITIES).filter(
+    (name) => !strongOnly || isStrong(name),
+  )
   const writer = seed % 2 === 0 ? 'unsequenced' : 'sequenced'
   const shop = strongOnly || options.beside !== undefined ? undefined : writer
   await using fleet = await Fleet.on(
     deployment,
-    { seed, folder, module, caches, readPause: 4, shop },
+    { seed, folder, module, caches, hasDerived, readPause: 4, shop },
     options.beside,
   )
   const { members, visitor } = fleet
@@ -134,22 +150,36 @@ export async function runChaos(options: ChaosOptions): Promise<ChaosResult> {
   const violations = checkHistory(history, {
     maxStaleness: MAX_STALENESS,
     survivors: members.map(({ name }) => name),
-    isStrong: (key) => key.startsWith('strong/'),
+    isStrong: (key) => isStrong(key.slice(0, key.indexOf('/'))),
+    hasUnmarkedWrites: (key) => key.startsWith('grants/'),
   })
   // Releases with different formats share no entries.
   if (loads !== KEYS.length && options.beside === undefined)
     violations.push({ rule: `promise 4: ${KEYS.length} cold keys cost ${loads} loads`, events: [] })
   return {
-    operations: history.filter(({ kind }) => kind === 'read' || kind === 'write').length,
+    operations: history.filter(isOperation).length,
     shop: {
       sales: eventsOf(history, 'answer').filter(({ isSold }) => isSold).length,
       puts: eventsOf(history, 'put').filter(({ isConfirmed }) => isConfirmed).length,
       losses: eventsOf(history, 'loss').length,
     },
+    hits: sumHits(history),
+    abandoned: eventsOf(history, 'abandoned').length,
     faults,
     violations,
     failovers: warmth.counts(),
   }
+}
+
+function sumHits(history: readonly Event[]): ChaosResult['hits'] {
+  return Array.from(
+    groupBy(eventsOf(history, 'hits'), ({ cache }) => cache),
+    ([cache, counts]) => ({
+      cache,
+      local: counts.reduce((sum, { local }) => sum + local, 0),
+      redis: counts.reduce((sum, { redis }) => sum + redis, 0),
+    }),
+  ).sort((a, b) => a.cache.localeCompare(b.cache))
 }
 
 function readHistory(folder: string): Event[] {
