@@ -12,6 +12,7 @@ export interface Mutant {
 
 const REDIS = 'tiercel/dist/store/redis'
 const CALL = `${REDIS}/scripts/roll-call.js`
+const DEPENDENCIES = 'tiercel/dist/dependencies/dependencies.js'
 const FEATURES = 'tiercel/dist/features'
 
 export const MUTANTS: Record<string, Mutant> = {
@@ -47,8 +48,8 @@ export const MUTANTS: Record<string, Mutant> = {
   },
   'the wait for acknowledgements': {
     file: `${REDIS}/changes.js`,
-    find: /await acks\.wait/,
-    put: 'void acks.wait',
+    find: /await awaitReaders/,
+    put: 'void awaitReaders',
     chaos: { strongOnly: true },
   },
   'the re-sends': {
@@ -230,5 +231,83 @@ export const MUTANTS: Record<string, Mutant> = {
     find: /if isNewServer or /,
     put: 'if ',
     test: 'nobody else gets a lock',
+  },
+  "a derived entry's tag for an inner key": {
+    file: DEPENDENCIES,
+    find: /tags\.add\(keyTag\(inner\.name, id\)\)/,
+    put: '',
+    chaos: { only: ['delay'] },
+  },
+  "a derived entry's tag for an inner clear": {
+    file: DEPENDENCIES,
+    find: /tags\.add\(cacheTag\(inner\.name\)\)/,
+    put: '',
+    chaos: { only: ['delay'] },
+  },
+  "the inner entries' tags on a derived entry": {
+    file: DEPENDENCIES,
+    find: /entry\?\.tags \?\? NO_TAGS/,
+    put: 'NO_TAGS',
+    chaos: { only: ['delay'] },
+  },
+  'the end of a derived load with an inner one': {
+    file: DEPENDENCIES,
+    find: /this\.#lower\(standing\)/,
+    put: '',
+    chaos: { only: ['delay'] },
+  },
+  'the end of derived entries at a refresh': {
+    file: 'tiercel/dist/write/writer.js',
+    find: /state\.dropDependents\(id, 'replaced'\)/,
+    put: '{}',
+    chaos: { only: ['script flush'] },
+  },
+  'the marker on a tag': {
+    file: `${REDIS}/tag-fence.js`,
+    find: /\? 'marked'/,
+    put: '? undefined',
+    chaos: { only: ['kill'] },
+  },
+  "a tag's wait for strong readers": {
+    file: `${REDIS}/stamps.js`,
+    find: /await awaitReaders/,
+    put: 'void awaitReaders',
+    chaos: { strongOnly: true },
+  },
+  "the heard tick as a derived entry's stamp": {
+    file: `${REDIS}/redis-store.js`,
+    find: /heard \?\? entry\.tick/,
+    put: 'entry.tick',
+    test: 'still on the bus',
+  },
+  "the wait for our own invalidation before a derived entry's stamp": {
+    file: 'tiercel/dist/write/applied.js',
+    find: /this\.#holds\[0\]\?\.position \?\? heard/,
+    put: 'heard',
+    test: 'the echo of our own',
+  },
+  "the oldest inner start as a derived entry's": {
+    file: DEPENDENCIES,
+    find: /entry\?\.startedAt \?\? this\.startedAt/,
+    put: 'Infinity',
+    test: 'trusted no further',
+  },
+  'the look at inner loads before a derived one is joined': {
+    file: DEPENDENCIES,
+    find: /load\.standing === 'outdated' \|\| /,
+    put: '',
+    test: 'waits for the old row',
+  },
+  "the outbox's cover of derived entries": {
+    file: 'tiercel/dist/write/invalidator.js',
+    find: /this\.#queuedTags\.has\(tag\)/,
+    put: 'false',
+    test: 'of a row in it is queued',
+  },
+  'the end of derived entries at a new Cluster node': {
+    file: `${REDIS}/redis-fleet.js`,
+    find: /this\.events\.emit\('deposed'\)/,
+    put: '0',
+    test: 'its builder meets a new node',
   },
 }

@@ -6,7 +6,7 @@ import { MUTANTS, type Mutant } from './mutant-list.js'
 import { runChaos } from './run.js'
 
 const ATTEMPTS = 4
-const TEST_FILES = ['roll-call', 'failover', 'managed', 'durability'].map(
+const TEST_FILES = ['roll-call', 'failover', 'managed', 'durability', 'dependency-races', 'tag-markers'].map(
   (name) => `packages/core/test/${name}.test.ts`,
 )
 const root = fileURLToPath(new URL('../../../..', import.meta.url))
