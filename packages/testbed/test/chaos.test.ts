@@ -6,7 +6,6 @@ test.each(TOPOLOGIES)('a short chaos run on %s breaks no promise', { timeout: 24
   expect(violations.map(describeViolation)).toEqual([])
   expect(operations).toBeGreaterThan(1000)
   expect(Math.min(shop.sales, shop.puts)).toBeGreaterThan(50)
-  expect(hits).toHaveLength(10)
   for (const tier of ['local', 'redis'])
     expect(hits.reduce((sum, each) => sum + each[tier], 0)).toBeGreaterThan(200)
 })

@@ -179,7 +179,9 @@ function sumHits(history: readonly Event[]): ChaosResult['hits'] {
       local: counts.reduce((sum, { local }) => sum + local, 0),
       redis: counts.reduce((sum, { redis }) => sum + redis, 0),
     }),
-  ).sort((a, b) => a.cache.localeCompare(b.cache))
+  )
+    .filter(({ local, redis }) => local + redis > 0)
+    .sort((a, b) => a.cache.localeCompare(b.cache))
 }
 
 function readHistory(folder: string): Event[] {
