@@ -1,8 +1,9 @@
 import { Cached, cacheToken, Invalidates, TIERCEL, TiercelModule } from '@tiercel/adapters/nestjs'
 import fc from 'fast-check'
 import { defineCache } from 'tiercel'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { eventually, memoryLogger, useFleet } from '../../core/test/support/fleet.js'
+import { gate } from '../../core/test/support/source.js'
 import { decorated, start } from './nest/applications.js'
 
 const fleet = useFleet()
@@ -23,7 +24,7 @@ async function service(type, logger = memoryLogger()) {
 }
 
 /** A reader and a writer in applications that share only Redis. */
-async function services({ cached = undefined, invalidates = undefined, row = 'old' } = {}) {
+async function services({ cached = undefined, invalidates = undefined, row = 'old', save = undefined } = {}) {
   const source = { row }
   class Reader {
     async find() {
@@ -33,6 +34,7 @@ async function services({ cached = undefined, invalidates = undefined, row = 'ol
   class Writer {
     async save() {
       source.row = 'new'
+      await save?.()
     }
   }
   const logger = memoryLogger()
@@ -163,4 +165,55 @@ test('a row that is read before an outer transaction commits does not stay', asy
   )
   await prices.change(1, 20)
   await eventually(async () => expect(await prices.find(1)).toBe(20), 3000)
+})
+
+test.each([
+  ['its tags', { tags: () => ['mine'] }, { tags: () => ['mine'] }, [1]],
+  ['the whole cache', undefined, { all: true }, [1]],
+  ['keys that it cannot name', undefined, undefined, [1, 'fr']],
+])('a write that has not ended has already invalidated %s', async (_name, cached, invalidates, read) => {
+  const held = gate()
+  const { reader, writer } = await services({ cached, invalidates, save: () => held.opened })
+  await reader.find(...read)
+  const saving = writer.save(1)
+  await eventually(async () => expect(await reader.find(...read)).toBe('new'), 3000)
+  held.open()
+  await saving
+})
+
+test('in an outage, a strong cache of the fleet refuses only the writes that may concern it', async () => {
+  const relay = await fleet.deployment.relay()
+  onTestFinished(() => relay[Symbol.asyncDispose]())
+  const stock = defineCache('stock', { consistency: 'strong' })
+  const ran = []
+  class Writer {
+    async plain() {
+      return ran.push('plain')
+    }
+    async tagged() {
+      ran.push('tagged')
+    }
+    async strong() {
+      ran.push('strong')
+    }
+  }
+  decorated(Writer, {
+    plain: Invalidates(rows),
+    tagged: Invalidates(rows, { tags: () => ['a'] }),
+    strong: Invalidates(stock),
+  })
+  const options = { redis: relay.redis, namespace: fleet.namespace, logger: memoryLogger() }
+  const app = await start({
+    imports: [TiercelModule.forRoot(options), TiercelModule.forFeature([rows, stock])],
+    providers: [Writer],
+  })
+  const [tiercel, writer] = [app.get(TIERCEL), app.get(Writer)]
+  onTestFinished(() => tiercel.close({ timeout: 0 }))
+  await tiercel.ready()
+  await app.get(cacheToken(stock)).get(1, { loader: () => 1 })
+  await relay[Symbol.asyncDispose]()
+  expect(await writer.plain(1)).toBe(1)
+  await expect(writer.tagged(1)).rejects.toMatchObject({ name: 'RedisUnavailableError' })
+  await expect(writer.strong(1)).rejects.toMatchObject({ name: 'RedisUnavailableError' })
+  expect(ran).toEqual(['plain'])
 })

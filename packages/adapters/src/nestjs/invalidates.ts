@@ -1,6 +1,14 @@
-import type { Cache, Key, Protection } from 'tiercel'
+import {
+  type Cache,
+  type Changed,
+  type Key,
+  type Protection,
+  RedisUnavailableError,
+  UnconfirmedWriteError,
+} from 'tiercel'
+import { checkOptions } from '../options.js'
 import { compositeKeyTag, customKeyTag, isScalar, keysOfWrite } from './keys.js'
-import { checkOptions, describe, warnOnce } from './messages.js'
+import { describe, warnOnce } from './messages.js'
 import { openCaches } from './open.js'
 import { type CacheName, nameOf } from './tokens.js'
 import type { CacheDecorator, InvalidatesOptions, IsKey, Named, Unseen } from './types.js'
@@ -13,11 +21,13 @@ type Explicit = { readonly key: object } | { readonly tags: object } | { readonl
 /** What one call invalidates. */
 interface Change {
   readonly keys: readonly Key[]
+  /** The adapter's own, for the entries whose keys the call cannot name. */
+  readonly keyTags: readonly string[]
   readonly tags: readonly string[]
   readonly clears: boolean
 }
 
-/** Runs the method as an `update` of its key, and invalidates once it has settled. */
+/** Runs the method as an `update` of its key, tags or cache: markers go first, and the invalidation once it has settled. */
 export function Invalidates<
   K = Key,
   V = unknown,
@@ -48,15 +58,15 @@ export function Invalidates(
 
   function defaultChange(args: unknown[]): Change {
     const keys = keysOfWrite(args)
-    if (keys === undefined) return { keys: [], tags: [], clears: true }
-    return { keys, tags: [compositeKeyTag(cacheName), customKeyTag(cacheName)], clears: false }
+    if (keys === undefined) return { keys: [], keyTags: [], tags: [], clears: true }
+    return { keys, keyTags: [compositeKeyTag(cacheName), customKeyTag(cacheName)], tags: [], clears: false }
   }
 
   function givenChange(service: Service, args: unknown[]): Change {
     const keys = keyOf === undefined ? [] : [keyOf.apply(service, args)]
     // An id alone does not name the entries of `find(id, locale)`.
-    const tags = keys.some(isScalar) ? [compositeKeyTag(cacheName)] : []
-    return { keys, tags: tagsOf === undefined ? tags : tags.concat(tagsOf.apply(service, args)), clears: all }
+    const keyTags = keys.some(isScalar) ? [compositeKeyTag(cacheName)] : []
+    return { keys, keyTags, tags: tagsOf?.apply(service, args) ?? [], clears: all }
   }
 
   return (target, name, descriptor) => {
@@ -82,19 +92,31 @@ export function Invalidates(
   }
 }
 
-function invalidating(
-  cache: Cache,
-  { keys, tags, clears }: Change,
-  write: () => Promise<unknown>,
-): () => Promise<unknown> {
-  return () =>
+function invalidating(cache: Cache, change: Change, write: () => Promise<unknown>): () => Promise<unknown> {
+  const { keys, keyTags, tags, clears } = change
+  const run = (markKeyTags: (changed: Changed) => Promise<void> | undefined): Promise<unknown> =>
     cache.tiercel.invalidateAfter(async (changed) => {
-      changed.tag(tags)
-      await Promise.all(keys.map((key) => changed(cache, key)))
-      try {
-        return await write()
-      } finally {
-        if (clears) await cache.clear()
-      }
+      const ofTags = changed.tag(tags)
+      const ofCache = clears ? changed.clear(cache) : undefined
+      await Promise.all([markKeyTags(changed), ofTags, ofCache, ...keys.map((key) => changed(cache, key))])
+      return write()
     })
+  if (keyTags.length === 0 || cache.policy.consistency === 'strong')
+    return () => run((changed) => changed.tag(keyTags))
+
+  // The core takes any tag to concern the fleet's strong caches. These concern this cache alone, so an outage may not fail its write.
+  return async () => {
+    let written: Promise<unknown> | undefined
+    const marking = cache.tiercel.invalidateAfter((changed) => {
+      const marked = changed.tag(keyTags).catch(unlessOutage)
+      written = run(() => marked)
+      return written
+    })
+    await marking.catch(unlessOutage)
+    return written
+  }
+}
+
+function unlessOutage(error: unknown): void {
+  if (!(error instanceof RedisUnavailableError || error instanceof UnconfirmedWriteError)) throw error
 }
