@@ -1,0 +1,265 @@
+import { type Cache, type CacheEntry, type GetOptions, type LoadContext, OverloadError } from 'tiercel'
+import { runningFor, setRunning } from './context.js'
+import type { Exchange, Next, Reply } from './exchange.js'
+import { responseKey, variantOf } from './key.js'
+import { checkResponseOptions, checkResult, type ResponseCacheOptions } from './options.js'
+import { isGone, Recording, type RecordingOptions } from './recording.js'
+import { hasCredentials, isUnusual } from './sharing.js'
+import { isStored, markForwarded, replay, type StoredResponse, suits } from './stored.js'
+import { UnshareableKeys } from './unshareable.js'
+
+/*
+ * A request offers its own handler as the loader of its key. So the core runs one handler for the fleet, fences its
+ * response against invalidations, and sees what it reads. The loader gives those who wait:
+ *
+ *   a response   which they send, if it suits their request
+ *   undefined    if the response is its own client's alone; each runs its own handler
+ *   null         if its request is over; they ask again
+ *
+ * A URL's key holds the first response that was made for it. If that has `Vary`, the other variants are under longer keys.
+ */
+
+/** Any cache will do, whatever types it was declared with. */
+// biome-ignore lint/suspicious/noExplicitAny: its values are this module's own
+export type AnyCache = Cache<any, any, any>
+
+type Entry = CacheEntry<unknown> | undefined
+type Life = GetOptions<string>['expireAfterWrite']
+
+const MAX_BYTES = 1024 * 1024
+const MOST_READS = 6
+/** For a client that has gone, as in nginx's logs. */
+const CLIENT_CLOSED: Reply = { status: 499, body: undefined }
+
+/** One request's read of one key. */
+interface Read {
+  readonly exchange: Exchange
+  readonly next: Next
+  /** The URL's key, and the variant's. */
+  readonly base: string
+  readonly key: string
+  /** The key with the policy's scope, which the core adds for itself. */
+  readonly id: string
+  readonly tags: readonly string[] | undefined
+  /** A loader may be called after its read has been answered, and a handler can run only once. */
+  state: 'waiting' | 'handling' | 'over'
+  /** What may stand in for a handler that fails. */
+  standby: Promise<Entry> | undefined
+}
+
+class HandlerFailure extends Error {
+  /** The limit on loads takes 502, 503 and 504 to mean that the source is full. */
+  constructor(readonly status: number) {
+    super(`the handler answered with status ${status}`)
+  }
+}
+
+/** Answers requests from one cache, for any framework. */
+export class Responses<Request> {
+  readonly #cache: Cache<string, unknown, unknown>
+  readonly #options: ResponseCacheOptions<Request>
+  readonly #where: string
+  readonly #policy: AnyCache['policy']
+  readonly #maxBytes: number
+  readonly #life: Life
+  readonly #unshareable = new UnshareableKeys()
+  readonly #refreshing = new Map<string, Promise<unknown>>()
+
+  constructor(cache: AnyCache, options: ResponseCacheOptions<Request>) {
+    if (typeof cache?.getEntry !== 'function')
+      throw new TypeError("responseCache takes a cache, as in responseCache(tiercel.cache('pages'))")
+    this.#where = `cache ${JSON.stringify(cache.name)}: responseCache`
+    checkResponseOptions(this.#where, options)
+    this.#cache = cache
+    this.#options = options
+    this.#policy = cache.policy
+    this.#maxBytes = options.maxBytes ?? MAX_BYTES
+    const { expireAfterWrite: life, staleIfError } = this.#policy
+    // An entry whose life came from its value never stands in. Where this cannot be used, `#refresh` keeps to max-age.
+    const bounded: Life =
+      typeof life === 'number' && staleIfError === undefined
+        ? (value) => (isStored(value) ? Math.min(life, value.maxAge) : life)
+        : undefined
+    this.#life = options.expireAfterWrite ?? bounded
+  }
+
+  /** `route` keeps apart handlers that have the same URL. */
+  answer(request: Request, exchange: Exchange, next: Next, route?: string): void {
+    const { method } = exchange.incoming
+    if (method !== 'GET' && method !== 'HEAD') next.handle()
+    else this.#answer(request, exchange, next, route).catch((error) => next.fail(error))
+  }
+
+  async #answer(request: Request, exchange: Exchange, next: Next, route: string | undefined): Promise<void> {
+    const { incoming } = exchange
+    const tenant = this.#policy.scope === undefined ? undefined : (this.#policy.scope() ?? '')
+    const base = tenant === '' ? undefined : this.#keyOf(request, exchange, tenant !== undefined, route)
+    const tags = base === undefined ? undefined : this.#options.tags?.(request)
+    const outer = runningFor(incoming)
+    if (outer?.cache === this.#cache && outer.key === base) {
+      outer.tag(...(tags ?? []))
+      return next.handle()
+    }
+    // The cache that is nearest to the handler knows best who may share its response.
+    outer?.skipCache()
+    if (base === undefined) {
+      markForwarded(exchange.headers, 'bypass')
+      return next.handle()
+    }
+
+    for (let key = base, reads = 1; ; reads++) {
+      const id = tenant === undefined ? key : `${tenant}\n${key}`
+      const read: Read = { exchange, next, base, key, id, tags, state: 'waiting', standby: undefined }
+      if (reads > MOST_READS || this.#unshareable.has(id)) return this.#pass(read)
+      let entry: Entry
+      try {
+        entry = await this.#ask(read)
+      } catch (error) {
+        return this.#recover(read, error)
+      }
+      if (read.state === 'handling') return
+      read.state = 'over'
+      // Other middleware has answered meanwhile, as for a timeout.
+      if (exchange.outgoing.headersSent) return
+      const stored = entry?.value
+      if (stored === null && entry?.tier !== 'fallback') {
+        if (isGone(exchange)) return next.send(CLIENT_CLOSED)
+      } else if (entry === undefined || !isStored(stored)) return this.#pass(read)
+      else if (!suits(stored, incoming.headers)) key = `${base}\n${variantOf(stored.vary, incoming.headers)}`
+      else if (!this.#isDue(stored, entry)) return next.send(replay(exchange, stored, entry))
+      else if (await this.#refresh(read, stored, entry)) return
+    }
+  }
+
+  /** `undefined` if the request may not use the cache. */
+  #keyOf(request: Request, exchange: Exchange, hasTenant: boolean, route?: string): string | undefined {
+    if (isUnusual(exchange.incoming)) return undefined
+    const { key, scope } = this.#options
+    const given = scope?.(request) ?? ''
+    if (given === '' && (scope !== undefined || !hasTenant) && hasCredentials(exchange)) return undefined
+    const apart = given === '' ? route : `${route ?? ''}\n${checkResult(this.#where, 'scope', given)}`
+    return responseKey(exchange, key && checkResult(this.#where, 'key', key(request)), apart)
+  }
+
+  #ask(read: Read): Promise<Entry> {
+    const { key, tags } = read
+    const cache = this.#cache
+    // A handler need not make a body for HEAD. And the core's own refresh would come when the request is over.
+    const onlyLooks =
+      read.exchange.incoming.method === 'HEAD' ||
+      (this.#policy.refreshAfterWrite !== undefined && cache.peek(key) !== undefined)
+    if (onlyLooks) return cache.getEntry(key, { load: false, tags })
+    const loader = (_key: string, context: LoadContext): unknown => this.#load(read, context)
+    const answer = cache.getEntry(key, { loader, tags, expireAfterWrite: this.#life })
+    if (this.#policy.staleIfError !== undefined) read.standby = answer
+    return answer
+  }
+
+  #load(read: Read, context: LoadContext): Promise<StoredResponse | null | undefined> | null {
+    const { exchange, next, base } = read
+    if (read.state !== 'waiting' || isGone(exchange) || exchange.outgoing.headersSent) {
+      context.skipCache()
+      return null
+    }
+    read.state = 'handling'
+    return new Promise((resolve, reject) => {
+      markForwarded(exchange.headers, 'miss')
+      const options = { maxBytes: this.#maxBytes, isForCache: true, standIn: standInFor(read) }
+      const recording = new Recording(exchange, options, (outcome, status) => {
+        setRunning(exchange.incoming, undefined)
+        this.#unshareable.note(read.id, outcome)
+        if (typeof outcome !== 'string') return resolve(outcome)
+        if (outcome === 'failed' && read.standby !== undefined) return reject(new HandlerFailure(status))
+        context.skipCache()
+        resolve(outcome === 'abandoned' ? null : undefined)
+      })
+      const tag = (...tags: string[]): void => context.tag(...tags)
+      setRunning(exchange.incoming, {
+        cache: this.#cache,
+        key: base,
+        tag,
+        skipCache: () => recording.giveUp(),
+      })
+      next.handle()
+    })
+  }
+
+  /** Runs the handler outside the cache, and notes whether its response could have been shared. */
+  #pass({ exchange, next, id, base }: Read): void {
+    markForwarded(exchange.headers, 'miss')
+    if (exchange.incoming.method === 'GET') {
+      const recording = new Recording(
+        exchange,
+        { maxBytes: this.#maxBytes, isForCache: false },
+        (outcome) => {
+          setRunning(exchange.incoming, undefined)
+          this.#unshareable.note(id, outcome)
+        },
+      )
+      const skipCache = (): void => recording.giveUp()
+      setRunning(exchange.incoming, { cache: this.#cache, key: base, tag() {}, skipCache })
+    }
+    next.handle()
+  }
+
+  #recover(read: Read, error: unknown): void {
+    if (read.state === 'handling') {
+      this.#report(error)
+      return
+    }
+    read.state = 'over'
+    if (read.exchange.outgoing.headersSent) return
+    // Each framework takes the status from the error. The core gives one error to many callers, so this is a new one.
+    if (error instanceof OverloadError)
+      read.next.fail(Object.assign(new OverloadError(error.message), { statusCode: 503 }))
+    else if (error instanceof TypeError) read.next.fail(error)
+    else this.#pass(read)
+  }
+
+  /** The client has its answer, so the error has nobody to go to. */
+  #report(error: unknown): void {
+    if (!(error instanceof HandlerFailure))
+      this.#cache.tiercel.extension.report(`${this.#where}: a response was not stored`, error)
+  }
+
+  #isDue({ maxAge }: StoredResponse, { tier, ageMs }: CacheEntry<unknown>): boolean {
+    return tier !== 'stale' && ageMs >= Math.min(maxAge, this.#policy.refreshAfterWrite ?? maxAge)
+  }
+
+  /**
+   * A handler needs a request, so one request of this instance refreshes the entry. The others get the old one meanwhile,
+   * or wait if it is past its own max-age. Says whether the request has been dealt with.
+   */
+  async #refresh(looked: Read, stored: StoredResponse, entry: CacheEntry<unknown>): Promise<boolean> {
+    const { exchange, next, key, id, tags } = looked
+    const overdue = entry.ageMs - stored.maxAge
+    const mayStandIn = overdue < (this.#policy.staleIfError ?? 0)
+    const standby = mayStandIn ? Promise.resolve<Entry>({ ...entry, tier: 'stale' }) : undefined
+    const read: Read = { ...looked, state: 'waiting', standby }
+    const running = this.#refreshing.get(id)
+    if (running === undefined && exchange.incoming.method === 'GET') {
+      const loader = (_key: string, context: LoadContext): unknown => this.#load(read, context)
+      const refreshing = this.#cache
+        .refresh(key, { loader, tags, expireAfterWrite: this.#life })
+        .catch((error) => read.state === 'handling' && this.#report(error))
+      this.#refreshing.set(id, refreshing)
+      await refreshing
+      this.#refreshing.delete(id)
+    } else if (overdue >= 0) await running
+    if (read.state === 'handling' || exchange.outgoing.headersSent) return true
+    read.state = 'over'
+    if (overdue < 0) next.send(replay(exchange, stored, entry))
+    return overdue < 0
+  }
+}
+
+function standInFor({ standby, exchange }: Read): RecordingOptions['standIn'] {
+  if (standby === undefined) return undefined
+  return async () => {
+    const entry = await standby.catch(() => undefined)
+    const stored = entry?.value
+    if (entry?.tier !== 'stale' || !isStored(stored) || !suits(stored, exchange.incoming.headers))
+      return undefined
+    return () => replay(exchange, stored, entry)
+  }
+}
