@@ -15,11 +15,12 @@ const [NAME, AMOUNT] = [
 
 // This service only writes, so its caches have no loaders.
 await serve(async ({ app, db, tiercel }) => {
-  const [products, stock, sessions] = [
-    tiercel.cache(caches.products),
-    tiercel.cache(caches.stock),
-    tiercel.cache(caches.sessions),
-  ]
+  const products = tiercel.cache(caches.products)
+  const searches = tiercel.cache(caches.searches)
+  const sellers = tiercel.cache(caches.sellers)
+  const sellersByEmail = tiercel.cache(caches.sellersByEmail)
+  const sessions = tiercel.cache(caches.sessions)
+  const stock = tiercel.cache(caches.stock)
 
   app.put<ById & { Body: { price: number } }>(
     '/products/:id/price',
@@ -36,12 +37,27 @@ await serve(async ({ app, db, tiercel }) => {
     ({ body: { name, price, units } }) =>
       tiercel.invalidateAfter(async (changed) => {
         const { id } = (await db.query("select nextval('products_id_seq')::int as id")).rows[0]
-        changed.tag('catalogue')
-        await Promise.all([changed(products, id), changed(stock, id)])
+        await Promise.all([changed(products, id), changed(stock, id), changed.clear(searches)])
         await db.query(
           'with made as (insert into products values ($1, $2, $3)) insert into stock values ($1, $4)',
           [id, name, price, units],
         )
+        return { id }
+      }),
+  )
+
+  app.put<ById & { Body: { name: string; email: string } }>(
+    '/sellers/:id',
+    { schema: { ...BY_ID, body: body({ name: NAME, email: NAME }) } },
+    ({ params: { id }, body: { name, email } }) =>
+      tiercel.invalidateAfter(async (changed) => {
+        // The old address follows the row. The new one may be cached as nobody's.
+        await Promise.all([changed(sellers, id), changed(sellersByEmail, email)])
+        await db.query('update sellers set name = $2, email = $3 where id = $1', [
+          id,
+          name,
+          email.toLowerCase(),
+        ])
         return { id }
       }),
   )

@@ -11,6 +11,12 @@ export interface Search {
   readonly page: number
 }
 
+export interface Seller {
+  readonly id: number
+  readonly name: string
+  readonly email: string
+}
+
 export interface Session {
   readonly user: string
   readonly endsAt: Date
@@ -24,13 +30,19 @@ export const products = defineCache<number, Product>('products', {
   staleIfError: '10m',
 })
 
-/** A page holds ids alone, so a change of price does not drop it. */
+/** Ids alone, so a change of price repeats no search. A new product may belong in any, and clears them all. */
 export const searches = defineCache<Search, number[]>('searches', {
   maxSize: 2000,
   expireAfterWrite: '1m',
   maxConcurrentLoads: 4,
   maxQueuedLoads: 200,
-  tags: () => ['catalogue'],
+})
+
+export const sellers = defineCache<number, Seller>('sellers', { expireAfterWrite: '1h' })
+
+export const sellersByEmail = defineCache<string, Seller>('sellers-by-email', {
+  expireAfterWrite: '1h',
+  key: (email) => email.toLowerCase(),
 })
 
 export const sessions = defineCache<string, Session>('sessions', {

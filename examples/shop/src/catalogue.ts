@@ -1,3 +1,4 @@
+import { responseCache } from '@tiercel/adapters/fastify'
 import * as caches from './caches.js'
 import { BY_ID, type ById, serve } from './service.js'
 
@@ -28,6 +29,18 @@ await serve(({ app, db, tiercel }) => {
       return (await db.query(sql, [text, PAGE_SIZE, page * PAGE_SIZE])).rows.map(({ id }) => id)
     },
   })
+  const sellers = tiercel.cache(caches.sellers, {
+    loader: async (id) => (await db.query('select id, name, email from sellers where id = $1', [id])).rows[0],
+  })
+  // It reads the row through `sellers`, so it ends whenever that row changes.
+  const sellersByEmail = tiercel.cache(caches.sellersByEmail, {
+    async loader(given) {
+      const email = given.toLowerCase()
+      const [found] = (await db.query('select id from sellers where email = $1', [email])).rows
+      const seller = found && (await sellers.get(found.id))
+      return seller?.email === email ? seller : undefined
+    },
+  })
   const sessions = tiercel.cache(caches.sessions, {
     loader: async (token) =>
       (
@@ -52,22 +65,42 @@ await serve(({ app, db, tiercel }) => {
   })
   products.audit({ every: '1m' }).catch((error) => app.log.warn(error))
 
-  app.get<ById>('/products/:id', { schema: BY_ID }, async ({ params: { id } }, reply) => {
-    const product = await products.get(id)
-    if (product === undefined) return reply.code(404).send({ error: 'no such product' })
-    // A page is worth more than its count, so it is served even while Redis is away.
-    const [inStock, seen] = await Promise.all([stock.get(id), views.add(id, 1).catch(() => undefined)])
-    return { ...product, inStock, views: seen?.value }
-  })
+  // Each response ends when anything that its handler read does. No writer knows of this cache.
+  const cached = responseCache(tiercel.cache('pages', { expireAfterWrite: '1h' }))
+
+  app.get<ById>(
+    '/products/:id',
+    {
+      ...cached,
+      schema: BY_ID,
+      // A hook runs for every request, and the handler only for a miss.
+      async onResponse({ params: { id } }, { statusCode }) {
+        if (statusCode < 400) await views.add(id, 1)
+      },
+    },
+    async ({ params: { id } }, reply) =>
+      (await products.get(id)) ?? reply.code(404).send({ error: 'no such product' }),
+  )
 
   app.get<{ Querystring: caches.Search }>(
     '/search',
-    { schema: SEARCH },
+    { ...cached, schema: SEARCH },
     async ({ query: { text, page } }) => {
       const ids = await searches.get({ text: text.toLowerCase(), page })
       return (await products.getMany(ids ?? [])).filter((product) => product !== undefined)
     },
   )
+
+  app.get<{ Params: { email: string } }>(
+    '/sellers/:email',
+    cached,
+    async ({ params: { email } }, reply) =>
+      (await sellersByEmail.get(email)) ?? reply.code(404).send({ error: 'no such seller' }),
+  )
+
+  app.get<ById>('/products/:id/stock', { schema: BY_ID }, async ({ params: { id } }) => ({
+    inStock: (await stock.get(id)) ?? 0,
+  }))
 
   app.post<ById>('/products/:id/orders', { schema: BY_ID }, async ({ params: { id }, headers }, reply) => {
     const session = await sessions.get(headers.authorization ?? '')

@@ -15,6 +15,8 @@ const SCHEMA = `
   create table stock (id int primary key, units int not null);
   create table views (id int primary key, count int not null, sequence bigint not null);
   create table sessions (token text primary key, name text not null, ends_at timestamptz not null);
+  create table sellers (id serial primary key, name text not null, email text not null unique);
+  insert into sellers (name, email) values ('Ann', 'ann@example.com');
   insert into products (name, price)
     select (array['Kettle', 'Teapot', 'Mug'])[1 + n % 3] || ' no. ' || n, 10 + n % 40 from generate_series(1, 500) n;
   insert into stock select id, 3 from products`

@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs'
+import { setTimeout } from 'node:timers/promises'
 import { startPrometheus } from '@tiercel/testbed'
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { startShop } from '../src/shop.js'
@@ -35,17 +36,40 @@ test('a new product replaces its cached absence, and joins the search pages', as
     [[], []],
   ])
   await call(`${shop.admin}/products`, 'POST', { name: 'Samovar', price: 90, units: 1 })
-  await bothShow('/products/501', { inStock: 1 })
+  await bothShow('/products/501', { name: 'Samovar' })
+  await bothShow('/products/501/stock', { inStock: 1 })
   await bothShow('/search?text=samovar', [{ name: 'Samovar' }])
+})
+
+test('a search page ends when a product on it changes, and stays when another does', async () => {
+  const path = '/search?text=no.%20499'
+  const state = async (url) => (await fetch(url + path)).headers.get('x-cache')
+  const bothHit = async () => expect(await Promise.all(shop.catalogues.map(state))).toEqual(['HIT', 'HIT'])
+  // What is loaded just after the last test's write is held off for a second.
+  await setTimeout(1500)
+  await vi.waitFor(bothHit, 5000)
+  await call(`${shop.admin}/products/3/price`, 'PUT', { price: 2 })
+  await bothShow('/products/3', { price: 2 })
+  await bothHit()
+  await call(`${shop.admin}/products/499/price`, 'PUT', { price: 2 })
+  await bothShow(path, [{ id: 499, price: 2 }])
+})
+
+test('a lookup by email follows its seller to a new address', async () => {
+  await bothShow('/sellers/Ann@example.com', { name: 'Ann' })
+  expect(await onBoth('/sellers/anna@example.com')).toEqual([404, 404])
+  await call(`${shop.admin}/sellers/1`, 'PUT', { name: 'Anna', email: 'Anna@example.com' })
+  await bothShow('/sellers/anna@example.com', { name: 'Anna' })
+  await vi.waitFor(async () => expect(await onBoth('/sellers/Ann@example.com')).toEqual([404, 404]))
 })
 
 test('stock is never oversold or shown late, and a session ends everywhere', async () => {
   const { token } = await call(`${shop.admin}/sessions`, 'POST', { user: 'buyer' })
   const order = () => onBoth('/products/2/orders', 'POST', undefined, token)
-  await bothShow('/products/2', { inStock: 3 })
+  await bothShow('/products/2/stock', { inStock: 3 })
   const results = (await Promise.all([order(), order(), order()])).flat()
   expect(results.filter((result) => result === 409)).toHaveLength(3)
-  expect(await onBoth('/products/2')).toMatchObject([{ inStock: 0 }, { inStock: 0 }])
+  expect(await onBoth('/products/2/stock')).toMatchObject([{ inStock: 0 }, { inStock: 0 }])
   await call(`${shop.admin}/sessions`, 'DELETE', undefined, token)
   await vi.waitFor(async () => expect(await order()).toEqual([401, 401]), 5000)
 })
