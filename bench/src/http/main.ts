@@ -12,7 +12,7 @@ A Fastify service shows a product with its category and ten related products, fr
 and each write changes any one product. A response is stale if a row in it had been replaced, and that write answered,
 before its request was sent.
 
-  --seconds N       the measured part of each of the three runs, after half as long to warm up (12)
+  --seconds N       the measured part of each of the three runs (12). First each page is read once, and the mix runs for a quarter as long
   --processes N     instances of the service, which share one Redis (1)
   --connections N   each sends its next request when it has an answer (32)
   --products N      (2000)
@@ -91,15 +91,23 @@ async function run(caching: Caching): Promise<(string | number)[]> {
     if (staleMs > 0) tally.stale++
     tally.stalestMs = Math.max(tally.stalestMs, staleMs)
   }
+  const connections = range(Number(flags.connections)).map(
+    (index) => new Connection(ports[index % ports.length] ?? 0),
+  )
+  const unread = range(products).values()
+  await Promise.all(
+    connections.map(async (connection) => {
+      for (const id of unread) await connection.request('GET', `/products/${id}`)
+    }),
+  )
   const clients = Promise.all(
-    range(Number(flags.connections)).map(async (index) => {
-      const connection = new Connection(ports[index % ports.length] ?? 0)
+    connections.map(async (connection) => {
       while (!isOver) await (random() < writeShare ? write : read)(connection)
       connection.close()
     }),
   )
 
-  await Promise.race([sleep(500 * seconds), clients])
+  await Promise.race([sleep(250 * seconds), clients])
   const before = await usage()
   tally = { latencies: [], writes: 0, stale: 0, stalestMs: 0 }
   const startedAt = performance.now()

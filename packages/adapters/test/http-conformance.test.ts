@@ -106,6 +106,7 @@ describe.each(FRAMEWORKS)('%s', (_name, serve) => {
     const app = await site(() => 'body')
     const head = () => app.get('/page', {}, { method: 'HEAD' })
     expect(await head()).toMatchObject({ status: 200, text: '', tier: 'source' })
+    await app.get()
     const { text, headers } = await app.get()
     expect(text).toBe('body')
     expect(await head()).toMatchObject({

@@ -159,6 +159,11 @@ describe('Express', () => {
     expect(await tiers(get, '/long')).toEqual(PASSED)
   })
 
+  test('a body is stored once it has its stated length, though its client leaves before it is ended', async () => {
+    const handler = (_request, response) => response.set('content-length', '4').write('full')
+    expect(await tiers(await listen(express().use(forExpress(pages()), handler)))).toEqual(CACHED)
+  })
+
   test('a file is stored if it has a life, and its ranges and 304s still work', async () => {
     const file = join(import.meta.dirname, '../LICENSE')
     const get = await listen(

@@ -39,6 +39,7 @@ function hostOf({ request, incoming: { headers, socket } }: Exchange): string {
   // A trusted proxy has named the host, and `Host` is only its name for this instance.
   if (headers['x-forwarded-host'] !== undefined && !host.startsWith(request.hostname)) return request.hostname
   // Instances on one machine differ only in the ports that they listen on.
+  if (!host.includes(':')) return host
   const ownPort = `:${socket.localPort}`
   return host.endsWith(ownPort) ? `${host.slice(0, -ownPort.length)}:*` : host.replaceAll('*', '**')
 }

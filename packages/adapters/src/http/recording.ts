@@ -24,7 +24,7 @@ export interface RecordingOptions {
 }
 
 /** A body that is still being written after so long is a stream, for which others should not wait. */
-const LONGEST_STREAM = 250
+const LONGEST_STREAM = 500
 const CONDITIONS = ['if-none-match', 'if-modified-since'] as const
 
 export class Recording implements Recorder {
@@ -81,6 +81,9 @@ export class Recording implements Recorder {
     if (this.#length > this.#options.maxBytes) this.giveUp()
     // The writer may use its buffer again.
     else this.#chunks.push(Buffer.from(chunk))
+    // A client that has every byte may leave before the writer has found its end.
+    if (chunk.length > 0 && this.#length === Number(this.#exchange.headers.getHeader('content-length')))
+      this.end()
   }
 
   end(): void {

@@ -144,15 +144,27 @@ export class Responses<Request> {
   #ask(read: Read): Promise<Entry> {
     const { key, tags } = read
     const cache = this.#cache
-    // A handler need not make a body for HEAD. And the core's own refresh would come when the request is over.
-    const onlyLooks =
-      read.exchange.incoming.method === 'HEAD' ||
-      (this.#policy.refreshAfterWrite !== undefined && cache.peek(key) !== undefined)
-    if (onlyLooks) return cache.getEntry(key, { load: false, tags })
-    const loader = (_key: string, context: LoadContext): unknown => this.#load(read, context)
-    const answer = cache.getEntry(key, { loader, tags, expireAfterWrite: this.#life })
+    // A handler need not make a body for HEAD.
+    if (read.exchange.incoming.method === 'HEAD') return cache.getEntry(key, { load: false, tags })
+    // Without a loader a local hit costs less, and starts no refresh that would run when the request is over.
+    if (cache.peek(key) === undefined) return this.#askOrLoad(read)
+    if (tags === undefined) return cache.getEntry(key)
+    // An entry that lacks one of the tags is a miss.
+    return cache.getEntry(key, { load: false, tags }).then((entry) => entry ?? this.#askOrLoad(read))
+  }
+
+  #askOrLoad(read: Read): Promise<Entry> {
+    const answer = this.#cache.getEntry(read.key, this.#loadOptions(read))
     if (this.#policy.staleIfError !== undefined) read.standby = answer
     return answer
+  }
+
+  #loadOptions(read: Read): GetOptions<string> {
+    return {
+      loader: (_key, context) => this.#load(read, context),
+      tags: read.tags,
+      expireAfterWrite: this.#life,
+    }
   }
 
   #load(read: Read, context: LoadContext): Promise<StoredResponse | null | undefined> | null {
@@ -219,7 +231,7 @@ export class Responses<Request> {
   /** The client has its answer, so the error has nobody to go to. */
   #report(error: unknown): void {
     if (!(error instanceof HandlerFailure))
-      this.#cache.tiercel.extension.report(`${this.#where}: a response was not stored`, error)
+      this.#cache.tiercel.extension.report(`${this.#where}: a load failed`, error)
   }
 
   #isDue({ maxAge }: StoredResponse, { tier, ageMs }: CacheEntry<unknown>): boolean {
@@ -231,16 +243,15 @@ export class Responses<Request> {
    * or wait if it is past its own max-age. Says whether the request has been dealt with.
    */
   async #refresh(looked: Read, stored: StoredResponse, entry: CacheEntry<unknown>): Promise<boolean> {
-    const { exchange, next, key, id, tags } = looked
+    const { exchange, next, key, id } = looked
     const overdue = entry.ageMs - stored.maxAge
     const mayStandIn = overdue < (this.#policy.staleIfError ?? 0)
     const standby = mayStandIn ? Promise.resolve<Entry>({ ...entry, tier: 'stale' }) : undefined
     const read: Read = { ...looked, state: 'waiting', standby }
     const running = this.#refreshing.get(id)
     if (running === undefined && exchange.incoming.method === 'GET') {
-      const loader = (_key: string, context: LoadContext): unknown => this.#load(read, context)
       const refreshing = this.#cache
-        .refresh(key, { loader, tags, expireAfterWrite: this.#life })
+        .refresh(key, this.#loadOptions(read))
         .catch((error) => read.state === 'handling' && this.#report(error))
       this.#refreshing.set(id, refreshing)
       await refreshing

@@ -6,7 +6,11 @@ import { BODY_HEADERS, isNotModified, listOf } from './headers.js'
 import { variantOf } from './key.js'
 
 /** What a handler did to one header: it set it, added to what was there, or removed it. */
-export type HeaderChange = readonly [name: string, change: 'set' | 'add' | 'remove', value: string | string[]]
+export interface HeaderChange {
+  readonly name: string
+  readonly change: 'set' | 'add' | 'remove'
+  readonly value: string | string[]
+}
 
 /** A response as the cache holds it. */
 export interface StoredResponse {
@@ -56,9 +60,9 @@ export function headerChanges(before: OutgoingHttpHeaders, after: OutgoingHttpHe
     if (NOT_STORED.test(name) || ofConnection.includes(name)) continue
     const [was, is] = [linesOf(before[name]), linesOf(after[name])]
     const keeps = was.length > 0 && was.every((line, index) => line === is[index])
-    if (is.length === 0) changes.push([name, 'remove', ''])
-    else if (!keeps) changes.push([name, 'set', is.length === 1 ? String(is) : is])
-    else if (is.length > was.length) changes.push([name, 'add', is.slice(was.length)])
+    if (is.length === 0) changes.push({ name, change: 'remove', value: '' })
+    else if (!keeps) changes.push({ name, change: 'set', value: is.length === 1 ? String(is) : is })
+    else if (is.length > was.length) changes.push({ name, change: 'add', value: is.slice(was.length) })
   }
   return changes
 }
@@ -81,7 +85,7 @@ export function replay(
 ): Reply {
   const { status, etag, lastModified, body } = stored
   const isKnown = status < 300 && isNotModified(incoming.headers, etag, lastModified)
-  for (const [name, change, value] of stored.headers) {
+  for (const { name, change, value } of stored.headers) {
     if (change === 'remove') headers.removeHeader(name)
     else if (name === 'vary') headers.setHeader(name, mergedVary(headers.getHeader(name), value))
     else if (change === 'add') headers.setHeader(name, linesOf(headers.getHeader(name)).concat(value))

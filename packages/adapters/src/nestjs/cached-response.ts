@@ -36,16 +36,17 @@ export function CachedResponse(
   ...args: [(CacheName | ResponseCacheOptions<unknown>)?, ResponseCacheOptions<unknown>?]
 ): MethodDecorator & ClassDecorator {
   const [first, second] = args
-  const isNamed = typeof first === 'string' || (first !== undefined && 'name' in first)
   // A circular import leaves a definition undefined, which `nameOf` explains.
-  const name = isNamed || (first === undefined && args.length > 0) ? nameOf(first as CacheName) : undefined
-  const options = (isNamed ? second : first) ?? {}
-  checkResponseOptions(`cache ${JSON.stringify(name ?? DEFAULT_CACHE)}: @CachedResponse`, options)
+  const isNamed = args.length > 0 && (typeof first !== 'object' || first === null || 'name' in first)
+  const name = isNamed ? nameOf(first as CacheName) : DEFAULT_CACHE
+  const options = (isNamed ? second : (first as ResponseCacheOptions<unknown> | undefined)) ?? {}
+  const given = isNamed && 'getEntry' in Object(first) ? (first as AnyCache) : undefined
+  checkResponseOptions(`cache ${JSON.stringify(name)}: @CachedResponse`, options)
 
   return (target: object, method?: string | symbol, descriptor?: PropertyDescriptor) => {
-    const interceptor = interceptorFor(options, descriptor === undefined)
-    if (isNamed) InjectCache(first)(interceptor, undefined, 0)
-    else Inject(TIERCEL)(interceptor, undefined, 0)
+    const interceptor = interceptorFor(given, options, descriptor === undefined)
+    if (given === undefined)
+      (isNamed ? InjectCache(first as CacheName) : Inject(TIERCEL))(interceptor, undefined, 0)
     Injectable()(interceptor)
     if (descriptor !== undefined) Reflect.defineMetadata(HAS_OWN, true, descriptor.value)
     Reflect.apply(UseInterceptors(interceptor), undefined, [target, method, descriptor])
@@ -53,6 +54,7 @@ export function CachedResponse(
 }
 
 function interceptorFor(
+  given: AnyCache | undefined,
   options: ResponseCacheOptions<unknown>,
   isForClass: boolean,
 ): new (
@@ -70,7 +72,7 @@ function interceptorFor(
       const isOverridden = isForClass && Reflect.hasMetadata(HAS_OWN, context.getHandler())
       if (context.getType() !== 'http' || isOverridden) return next.handle()
       // By the first request, a `forFeature` that gives the default cache a policy has made it.
-      this.#responses ??= new Responses(cacheOf(this.source), options)
+      this.#responses ??= new Responses(given ?? cacheOf(this.source), options)
       return answer(this.#responses, context, next)
     }
   }

@@ -8,7 +8,7 @@ import { ExpressAdapter } from '@nestjs/platform-express'
 import { FastifyAdapter } from '@nestjs/platform-fastify'
 import { responseCache as forExpress } from '@tiercel/adapters/express'
 import { responseCache as forFastify } from '@tiercel/adapters/fastify'
-import { CachedResponse, cacheToken } from '@tiercel/adapters/nestjs'
+import { CachedResponse } from '@tiercel/adapters/nestjs'
 import express5 from 'express'
 import express4 from 'express4'
 import Fastify from 'fastify'
@@ -109,8 +109,7 @@ const onNest = (platform) => async (cache, handler, setup) => {
       page: [All(platform === 'Fastify' ? '*' : '{*path}'), CachedResponse(cache, setup.options)],
     }),
   )
-  const providers = [{ provide: cacheToken(cache), useValue: cache }]
-  const app = await nestApp(platform, { controllers: [Pages], providers }, { trustProxy: setup.trustProxy })
+  const app = await nestApp(platform, { controllers: [Pages] }, { trustProxy: setup.trustProxy })
   const around = platform === 'Fastify' ? aroundFastify : aroundExpress
   around(app.getHttpAdapter().getInstance(), setup)
   return listen(app)
