@@ -9,7 +9,7 @@ export class Pressure {
   #started = 0
   /** Calls started in a millisecond. */
   #rate = 0
-  #growingSince: number | undefined
+  #growingFor = 0
 
   constructor(private readonly since: number) {
     this.#windowAt = since
@@ -30,12 +30,13 @@ export class Pressure {
     if (elapsed >= WINDOW) {
       const rate = this.#started / elapsed
       this.#rate = this.#windowAt === this.since ? rate : (this.#rate + rate) / 2
-      this.#growingSince =
-        this.#arrived > this.#rate * elapsed ? (this.#growingSince ?? this.#windowAt) : undefined
+      // A burst that has blocked the event loop makes one long window, which must not pass for lasting growth.
+      const hasGrown = this.#arrived > this.#rate * elapsed
+      this.#growingFor = hasGrown ? this.#growingFor + Math.min(elapsed, 2 * WINDOW) : 0
       this.#windowAt = now
       this.#arrived = this.#started = 0
     }
-    const isOverloaded = this.#windowAt - (this.#growingSince ?? now) >= PATIENCE
+    const isOverloaded = this.#growingFor >= PATIENCE
     return isOverloaded ? this.#rate * Math.min(PATIENCE, longestWait) : Number.POSITIVE_INFINITY
   }
 }
