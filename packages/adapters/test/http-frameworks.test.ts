@@ -203,6 +203,21 @@ describe('Express', () => {
     expect([(await get('/a/all?from=ad')).tier, (await get('/b/all')).text]).toEqual(['local', '/b/all'])
   })
 
+  test.each([
+    [200, 32],
+    [404, 40],
+  ])('a route whose every URL is private, with status %i, makes %i loads of 40', async (status, loads) => {
+    const cache = pages()
+    const get = await listen(
+      express().use(forExpress(cache), ({ path }, response) =>
+        (path === '/page' ? response : response.status(status).set('cache-control', 'private')).send('x'),
+      ),
+    )
+    await get()
+    for (let id = 0; id < 40; id++) await get(`/${id}`)
+    expect([cache.stats().loads - 1, (await get()).tier]).toEqual([loads, 'local'])
+  })
+
   test('of two caches on one route, the nearer decides', async () => {
     const cache = pages()
     const say = (request, response) => response.send(request.headers.tenant)

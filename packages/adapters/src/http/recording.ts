@@ -96,6 +96,7 @@ export class Recording implements Recorder {
   whole(status: number, body: Body): void {
     if (this.#done === undefined || this.#body !== undefined) return
     const { headers } = this.#exchange
+    this.#status = status
     this.#length = Buffer.byteLength(body)
     if (this.#length > this.#options.maxBytes && status < 500) this.giveUp()
     else if (headers.getHeader('etag') === undefined && sharedLife(status, headers.getHeaders()) > 0)

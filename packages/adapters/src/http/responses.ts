@@ -110,7 +110,7 @@ export class Responses<Request> {
     for (let key = base, reads = 1; ; reads++) {
       const id = tenant === undefined ? key : `${tenant}\n${key}`
       const read: Read = { exchange, next, base, key, id, tags, state: 'waiting', standby: undefined }
-      if (reads > MOST_READS || this.#unshareable.has(id)) return this.#pass(read)
+      if (reads > MOST_READS || this.#isUnshareable(read)) return this.#pass(read)
       let entry: Entry
       try {
         entry = await this.#ask(read)
@@ -126,8 +126,10 @@ export class Responses<Request> {
         if (isGone(exchange)) return next.send(CLIENT_CLOSED)
       } else if (entry === undefined || !isStored(stored)) return this.#pass(read)
       else if (!suits(stored, incoming.headers)) key = `${base}\n${variantOf(stored.vary, incoming.headers)}`
-      else if (!this.#isDue(stored, entry)) return next.send(replay(exchange, stored, entry))
-      else if (await this.#refresh(read, stored, entry)) return
+      else if (!this.#isDue(stored, entry)) {
+        this.#unshareable.noteHit()
+        return next.send(replay(exchange, stored, entry))
+      } else if (await this.#refresh(read, stored, entry)) return
     }
   }
 
@@ -139,6 +141,10 @@ export class Responses<Request> {
     if (given === '' && (scope !== undefined || !hasTenant) && hasCredentials(exchange)) return undefined
     const apart = given === '' ? route : `${route ?? ''}\n${checkResult(this.#where, 'scope', given)}`
     return responseKey(exchange, key && checkResult(this.#where, 'key', key(request)), apart)
+  }
+
+  #isUnshareable({ id, key }: Read): boolean {
+    return this.#unshareable.has(id) || (this.#unshareable.isEveryKey && this.#cache.peek(key) === undefined)
   }
 
   #ask(read: Read): Promise<Entry> {
@@ -179,7 +185,7 @@ export class Responses<Request> {
       const options = { maxBytes: this.#maxBytes, isForCache: true, standIn: standInFor(read) }
       const recording = new Recording(exchange, options, (outcome, status) => {
         setRunning(exchange.incoming, undefined)
-        this.#unshareable.note(read.id, outcome)
+        this.#unshareable.note(read.id, outcome, status)
         if (typeof outcome !== 'string') return resolve(outcome)
         if (outcome === 'failed' && read.standby !== undefined) return reject(new HandlerFailure(status))
         context.skipCache()
@@ -203,9 +209,9 @@ export class Responses<Request> {
       const recording = new Recording(
         exchange,
         { maxBytes: this.#maxBytes, isForCache: false },
-        (outcome) => {
+        (outcome, status) => {
           setRunning(exchange.incoming, undefined)
-          this.#unshareable.note(id, outcome)
+          this.#unshareable.note(id, outcome, status)
         },
       )
       const skipCache = (): void => recording.giveUp()
