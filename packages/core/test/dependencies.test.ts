@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { createRequire } from 'node:module'
 import { inspect } from 'node:util'
 import { CycleError } from 'tiercel'
@@ -113,6 +114,47 @@ test('an entry stands in for a failed load no longer than its inner values could
   await expect(pages.get('1', failing)).rejects.toThrow('down')
 })
 
+test("a page keeps nothing of a lookup that came between a set's broadcast and its value", async () => {
+  const { relay, tiercel } = await fleet.relayed()
+  const reader = await fleet.instance()
+  const [written, flags] = [tiercel, reader].map((each) => each.cache('flags', {}))
+  const pages = reader.cache('pages', { loader: async () => `is ${await flags.get('sale')}` })
+  await written.set('sale', 'off')
+  await pages.get(1)
+  relay.commands.hold('requests', { from: 'the new value' })
+  const setting = written.set('sale', 'the new value')
+  await relay.commands.held('the new value')
+  await eventually(async () => expect(await pages.get(1)).toBe('is undefined'))
+  relay.release()
+  await setting
+  expect(await pages.get(1)).toBe('is the new value')
+})
+
+test("an instance takes no other's page of a row that it is writing or bypassing", async () => {
+  const { source, on } = site()
+  const [writer, other] = [on(await fleet.instance()), on(await fleet.instance())]
+  const ownPage = () => other.pages.get('1').then(() => source.set(1, 'own') ?? writer.pages.get('1'))
+  expect(await writer.rows.update(1, ownPage)).toBe('<own>')
+  source.set(1, 'old')
+  await eventually(async () => expect(await other.pages.get('1')).toBe('<old>'))
+  writer.rows.setMode('bypass')
+  expect(await ownPage()).toBe('<own>')
+})
+
+test("batches on two instances that need each other's keys do not wait for each other", async () => {
+  const [needs, both] = [{ 1: 4, 3: 2 }, gate()]
+  const trees = [await fleet.instance(), await fleet.instance()].map((tiercel, index) => {
+    const row = async (id) => [id, needs[id] ? 10 * (await trees[index].get(needs[id])) : id]
+    return tiercel.cache('tree', {
+      batchLoader: (ids) => both.opened.then(async () => new Map(await Promise.all(ids.map(row)))),
+    })
+  })
+  const reads = Promise.all([trees[0].getMany([1, 2]), trees[1].getMany([3, 4])])
+  await eventually(() => expect(trees.map((tree) => tree.stats().activeLoads)).toEqual([1, 1]))
+  both.open()
+  expect((await reads).flat()).toEqual([40, 2, 20, 4])
+})
+
 test('a chain of loaders without an end is refused', async () => {
   const loader = (n) => endless.get(n + 1)
   const endless = open({ redis: false }).cache('endless', { loader, dependencies: false })
@@ -219,6 +261,60 @@ describe.each(bothStores(fleet))('%s', (_name, make) => {
     expect(await pages.get(1)).toBe('NEW')
   })
 
+  test("a caught error ends with its load's tags and hold-off, and no later read is given it", async () => {
+    const tiercel = await instance()
+    const source = table()
+    const loader = async (id, { tag }) =>
+      tag('users') ?? (await source.loader(id)) ?? Promise.reject(new Error('not found'))
+    const users = tiercel.cache('users', { loader, doubleDelete: '2s' })
+    const pages = tiercel.cache('pages', { loader: (id) => users.get(id).catch(() => 'sorry') })
+    await users.invalidate(2)
+    expect(await lifeOf(pages, 2)).toBeLessThanOrEqual(2001)
+    await pages.get(1)
+    const hold = source.hold()
+    const earlier = users.get(3).catch(({ message }) => message)
+    await hold.read
+    for (const id of [1, 3]) source.set(id, 'new')
+    await tiercel.invalidateTag('users')
+    const later = users.get(3)
+    hold.release()
+    expect([await earlier, await later, await pages.get(1)]).toEqual(['not found', 'new', 'new'])
+  })
+
+  test('pages that look up one missing key at once are all stored', async () => {
+    const tiercel = await instance()
+    const flags = tiercel.cache('flags', {})
+    const pages = tiercel.cache('pages', { loader: () => flags.getMany(['sale', 'sale']) })
+    for (const _round of range(2)) await pages.getMany(range(20))
+    expect(pages.stats().loads).toBe(20)
+  })
+
+  test('a page ends when a value in it is due for its refresh', async () => {
+    const { pages } = site().on(await instance(), { rows: { refreshAfterWrite: '30s' } })
+    expect(await lifeOf(pages, '1')).toSatisfy((ms) => ms > 20_000 && ms <= 30_001)
+  })
+
+  test('a page without a scope is never given to another tenant than the one whose rows it read', async () => {
+    const tenant = new AsyncLocalStorage()
+    onTestFinished(() => tenant.disable())
+    const tiercel = await instance()
+    const rows = tiercel.cache('rows', {
+      scope: () => tenant.getStore(),
+      loader: (_id, { scope }) => `${scope}'s`,
+    })
+    const cards = tiercel.cache('cards', { loader: () => rows.get(1) })
+    const pages = tiercel.cache('pages', { loader: (key) => cards.get(key) })
+    const inBoth = (read) => Promise.all(['acme', 'globex'].map((name) => tenant.run(name, read, name)))
+    for (const _round of range(2))
+      expect(await inBoth(() => pages.get('home'))).toEqual(["acme's", "globex's"])
+    expect(tiercel.errors[0].message).toMatch(/"cards" has no scope.*"rows".*put the tenant in its key/)
+    await inBoth((name) => pages.get([name, 'home']))
+    await tenant.run('acme', () =>
+      pages.get('report', { loader: () => tenant.run('globex', () => rows.get(1)) }),
+    )
+    expect([pages.peek(['acme', 'home']), pages.peek('report')]).toEqual(["acme's", "globex's"])
+  })
+
   test('a read that the loader did not wait for counts as one that failed', async () => {
     const { source, on } = site()
     const { tiercel, rows } = on(await instance())
@@ -263,7 +359,8 @@ describe.each(bothStores(fleet))('%s', (_name, make) => {
   test('neither a warm-up nor a look at its own old value is a dependency', async () => {
     const tiercel = await instance()
     const rows = tiercel.cache('rows', { loader: () => 'row' })
-    const loader = (key) => rows.warm([1]).then(() => (visits.peek(key) ?? 0) + 1)
+    const loader = (key) =>
+      rows.warm([1]).then(async () => (visits.peek(key) ?? (await visits.getIfPresent(key)) ?? 0) + 1)
     const visits = tiercel.cache('visits', { loader })
     expect([await visits.get(1), await visits.refresh(1)]).toEqual([1, 2])
     await rows.invalidate(1)

@@ -222,6 +222,9 @@ describe('on a Cluster', { timeout: 90_000 }, () => {
     const { source, fleet, caches } = await warmFleet(cluster.redis)
     const strong = fleet[0].cache('strong', { consistency: 'strong', maxStaleness: 200, loader: () => 1 })
     await strong.update(1, () => {})
+    const pages = fleet[2].cache('pages', { loader: (id) => caches[2].get(id), maxSize: 0 })
+    await pages.get(1)
+    await strong.clear()
     for (const key of ['{shop}', 'shop:rows:1']) {
       const from = await cluster.primaryOf(key)
       const to = cluster.nodes.find((node) => node !== from)
@@ -232,6 +235,14 @@ describe('on a Cluster', { timeout: 90_000 }, () => {
     await strong.update(1, () => {})
     await caches[0].update(1, () => source.set(1, 1))
     expect([await caches[0].invalidate(2), await caches[1].get(1)]).toEqual(['delivered', 1])
-    expect(fleet.flatMap(({ lines }) => lines)).toEqual([])
+    expect([await strong.clear(), await pages.getIfPresent(1)]).toEqual(['delivered', undefined])
+    // Only the first write of the followed cache was refused, and it was made another way.
+    expect(fleet.flatMap(({ lines }) => lines).filter((line) => line.includes('refused'))).toHaveLength(1)
+    await (await cluster.primaryOf('{shop}')).client.cluster(
+      'SETSLOT',
+      await cluster.nodes[0].client.cluster('KEYSLOT', '{shop}'),
+      'STABLE',
+    )
+    expect(await pages.getIfPresent(1)).toBeUndefined()
   })
 })

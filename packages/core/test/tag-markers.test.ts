@@ -60,7 +60,7 @@ test('a marker is renewed while its write runs, lapses with its writer, and stil
   const policy = { loader: source.loader, tags: () => ['all'], maxSize: 0 }
   const [reader] = await fleet.caches(1, 'rows', policy)
   const { relay } = await beginWrite(MARKS[0][1], policy)
-  const marker = () => fleet.client.hget(`{${fleet.namespace}}:markers`, 'tall')
+  const marker = () => fleet.client.hget(`{${fleet.namespace}}:epoch`, 'marked:tall')
   const first = await marker()
   await eventually(async () => expect(await marker()).not.toBe(first))
   relay.cut()
@@ -83,7 +83,7 @@ test('many calls of changed.tag that nobody awaits are one marker, and are inval
     for (let row = 0; row < 100; row++) changed.tag(`row:${row}`)
   })
   expect([(await serial()) - before, await cache.getIfPresent(7)]).toEqual([2, undefined])
-  expect(await fleet.client.hkeys(`{${fleet.namespace}}:markers`)).toEqual([''])
+  expect(String(await fleet.client.hkeys(`{${fleet.namespace}}:epoch`))).not.toContain('marked:')
 })
 
 describe('on a strong cache', () => {

@@ -109,7 +109,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     admit,
   })
   const invalidator = new Invalidator(name, where, state, store, outbox)
-  const party: Party = { name, policy, clock, tags, state, store, nesting: new InProgress() }
+  const party: Party = { name, policy, clock, reporter, tags, state, store, nesting: new InProgress() }
 
   const filter =
     policy.filter && new KeyFilter({ where, policy, entries, storage, store, addressing, reporter, closing })

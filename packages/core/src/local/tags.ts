@@ -22,7 +22,7 @@ export class LocalTag {
 export class LocalTags implements TagListener {
   /** How many tags have been invalidated while they were held. Until it rises, no entry need look at its own again. */
   ended = 0
-  /** The tags that this instance is writing. */
+  /** The tags of what this instance is writing or bypassing. Nothing that carries one is kept or read from Redis. */
   readonly writing = new InProgress<string>()
   readonly #tags = new Map<string, LocalTag>()
   /** A load learns of its tags late, perhaps after their invalidation. */
@@ -55,6 +55,10 @@ export class LocalTags implements TagListener {
   invalidateKeys(cache: string, ids: readonly KeyId[], cause: 'explicit' | 'remote'): void {
     if (this.#tags.size === 0 || ids.length === 0 || !this.#tags.has(unrecordedTag(cache))) return
     for (const name of tagsOfKeys(cache, ids)) this.#end(name, cause)
+  }
+
+  isBeingWritten(names: readonly string[]): boolean {
+    return !this.writing.isEmpty && names.some((name) => this.writing.has(name))
   }
 
   /** Whether any of users' tags among these has been invalidated since that `sequence`. */

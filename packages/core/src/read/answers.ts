@@ -37,6 +37,7 @@ export class Answers {
   /** Says how many were answered. */
   settle(entry: LocalEntry | undefined, origin: Origin): number {
     const count = this.waiters.settle(entry, origin)
+    this.fence.horizon?.release()
     if (entry !== undefined && this.purpose !== 'warm') entry.hits += count
     return count
   }
@@ -54,8 +55,7 @@ export class Answers {
    * Those who joined after an invalidation that concerned the load, unknown to it, must read again. So must all, if a
    * writer may have loaded uncommitted rows or must see them, or if the cache is strong.
    */
-  sendGuestsAway(): void {
-    const isForAll = this.waiters.hasWriter || this.parts.policy.consistency === 'strong'
+  sendGuestsAway(isForAll = this.waiters.hasWriter || this.parts.policy.consistency === 'strong'): void {
     this.waiters.sendAway((waiter) => waiter.leaves?.(isForAll ? -1 : this.fence.sequence))
   }
 

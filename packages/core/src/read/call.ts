@@ -40,8 +40,9 @@ export function isOlder(version: number | undefined, than: number | undefined): 
   return version !== undefined && than !== undefined && version < than
 }
 
+const lifeOfValue = callback<ResolvedPolicy['expireAfterWrite']>()
 export const life: Rule<ResolvedPolicy['expireAfterWrite']> = {
   expected: positiveDuration.expected,
-  read: (value) => callback<ResolvedPolicy['expireAfterWrite']>().read(value) ?? positiveDuration.read(value),
+  read: (value) => lifeOfValue.read(value) ?? positiveDuration.read(value),
 }
 export const FILL = { expireAfterWrite: life }

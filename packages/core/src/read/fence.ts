@@ -1,9 +1,9 @@
 import type { Dependencies } from '../dependencies/dependencies.js'
+import { Horizon } from '../dependencies/horizon.js'
 import type { Standing } from '../dependencies/parties.js'
 import type { Address } from '../keys/address.js'
 import { cacheTag, checkTagCount, NO_TAGS } from '../keys/tags.js'
 import type { LocalTag, TagWatcher } from '../local/tags.js'
-import type { Trust } from '../local/trust.js'
 import type { Lease } from '../store/lease.js'
 import { UNHEARD } from '../store/store.js'
 import type { Call } from './call.js'
@@ -32,6 +32,9 @@ export class Fence implements TagWatcher {
   /** Whether a replica may lack the key's latest write. */
   isRecent = false
   isSkipped = false
+  isWithheld = false
+  /** Only while loaders wait for it. */
+  horizon: Horizon | undefined = undefined
   /** Where the instance's tags stood when it asked the source. */
   sequence = 0
   /** The tags that its loader has given it. */
@@ -43,6 +46,8 @@ export class Fence implements TagWatcher {
   /** Set once it reads the source of a strong cache without a lease. */
   #isUnfenced = false
   #endedAs: Standing | undefined
+  /** The end of the hold-off of its lease, which it may have given up since. */
+  #heldUntil: number | undefined
 
   constructor(
     private readonly parts: LoadParts,
@@ -54,6 +59,7 @@ export class Fence implements TagWatcher {
   }
 
   get standing(): Standing {
+    if (this.isWithheld) return 'withheld'
     if (this.#endedAs !== undefined) return this.#endedAs
     if (!this.isRegistered || this.#isUnfenced || this.parts.state.running.writing.has(this.load.id))
       return 'outdated'
@@ -69,12 +75,35 @@ export class Fence implements TagWatcher {
     )
   }
 
-  /** Whether a write may have ended since it asked, without our knowing. Its dependencies are left aside. */
-  isAged(trust: Trust, now: number): boolean {
-    return this.#isUnfenced || (this.state !== 'waiting' && !trust.covers(this.startedAt, now))
+  get validUntil(): number {
+    return this.#heldUntil ?? (this.state === 'loading' ? this.unfencedUntil : Number.POSITIVE_INFINITY)
+  }
+
+  /** Whether a write may have ended since it or any inner load asked, without our knowing. */
+  get isAged(): boolean {
+    const { startedAt = Number.POSITIVE_INFINITY, endsAt = startedAt } = this.dependencies?.horizon ?? {}
+    const oldest = this.state === 'waiting' ? startedAt : Math.min(startedAt, this.startedAt)
+    const now = this.parts.clock.now()
+    return (
+      this.#isUnfenced ||
+      now >= endsAt ||
+      (Number.isFinite(oldest) && !this.parts.state.trust.covers(oldest, now))
+    )
+  }
+
+  limit(outer: Horizon): void {
+    if (this.horizon === undefined) {
+      this.horizon = new Horizon()
+      this.dependencies?.horizon.limits(this.horizon)
+    }
+    // If it asks later, that is after the outer load did.
+    if (this.state !== 'waiting') this.horizon.shrink(this.startedAt, Number.POSITIVE_INFINITY)
+    if (this.standing === 'outdated') this.horizon.close()
+    this.horizon.limits(outer)
   }
 
   take(lease: Lease): void {
+    this.#heldUntil = lease.holdUntil
     this.lease = lease
     this.isRecent ||= lease.recentlyWritten
   }
@@ -102,6 +131,7 @@ export class Fence implements TagWatcher {
       this.isRecent = true
     this.isSkipped ||= isBeingWritten
     this.#isUnfenced = this.lease === undefined && policy.consistency === 'strong'
+    if (this.#isUnfenced) this.horizon?.close()
   }
 
   name(tags: readonly string[]): void {
@@ -118,6 +148,7 @@ export class Fence implements TagWatcher {
     if (this.#endedAs !== undefined) return
     this.dependencies?.release()
     this.dependencies = dependencies.retain()
+    if (this.horizon !== undefined) dependencies.horizon.limits(this.horizon)
   }
 
   /** Adds to the draft what its loader has read. */
@@ -130,16 +161,16 @@ export class Fence implements TagWatcher {
     return this.parts.entries.derive(draft, dependencies, this.#heard.tick, now)
   }
 
-  /** Its tags are now known. Says whether one of them, or an inner load, turns out to be invalidated or being written. */
+  /** Its tags are now known. If one of them or an inner load turns out to be invalidated or being written, it is abandoned, and says so. */
   learn(own: readonly string[]): boolean {
     const { tags, party } = this.parts
     this.watch(own)
-    const isBeingWritten =
-      !tags.writing.isEmpty && [cacheTag(party.name), ...own].some((tag) => tags.writing.has(tag))
-    const isInvalid = isBeingWritten || tags.hasEndedSince(this.sequence, own)
+    const isBeingWritten = !tags.writing.isEmpty && tags.isBeingWritten([cacheTag(party.name), ...own])
+    const hasEnded =
+      isBeingWritten || this.dependencies?.standing === 'outdated' || tags.hasEndedSince(this.sequence, own)
     this.isSkipped ||= isBeingWritten
-    if (isInvalid) this.abandon()
-    return isInvalid || this.dependencies?.standing === 'outdated'
+    if (hasEnded) this.abandon()
+    return hasEnded
   }
 
   /** For a writer's value, which was not registered to hear of what has happened since its lease's stamp. */
@@ -181,6 +212,7 @@ export class Fence implements TagWatcher {
   end(): boolean {
     if (this.#endedAs === undefined) this.dependencies?.release()
     this.#endedAs ??= this.standing
+    this.horizon?.release()
     this.giveUpLease()
     this.watch(NO_TAGS)
     return this.unregister()

@@ -14,7 +14,7 @@ export class InnerRead implements Waiter, AwaitedRead {
     readonly cache: Party,
     readonly load: InnerLoad<Dependencies>,
   ) {
-    dependencies.awaited.add(this)
+    dependencies.await(this)
   }
 
   settle(entry: LocalEntry | undefined, origin: Origin): void {
@@ -38,7 +38,7 @@ export class InnerRead implements Waiter, AwaitedRead {
   }
 
   #left(hasLeft = false): boolean {
-    if (hasLeft) this.dependencies.awaited.delete(this)
+    if (hasLeft) this.dependencies.forget(this)
     return hasLeft
   }
 }

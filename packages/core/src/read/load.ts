@@ -1,12 +1,12 @@
 import { AsyncResource } from 'node:async_hooks'
 import type { Caller } from '../dependencies/caller.js'
 import type { Dependencies } from '../dependencies/dependencies.js'
+import type { Horizon } from '../dependencies/horizon.js'
 import type { InnerLoad, Standing } from '../dependencies/parties.js'
 import { type Address, splitId } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
-import { NO_TAGS } from '../keys/tags.js'
+import { ANY_TAG, NO_TAGS } from '../keys/tags.js'
 import type { LocalEntry } from '../local/entry.js'
-import type { Trust } from '../local/trust.js'
 import { realClock } from '../runtime/clock.js'
 import { backoff, outside, pause } from '../runtime/timers.js'
 import { LoadBatch } from '../source/load-batch.js'
@@ -20,6 +20,7 @@ import {
   type ReadRequest,
   type ReadResult,
   Seen,
+  UNSETTLED,
 } from '../store/store.js'
 import { Answers, REFRESH_BACKOFF } from './answers.js'
 import { type Call, carries, givenTags, isCovered, isOlder, meets, refreshCall } from './call.js'
@@ -48,6 +49,8 @@ export interface FillOutcome {
   readonly wasCurrent: boolean
 }
 
+/** A batch that needs other keys of its own cache holds leases itself, for which another instance's batch may be waiting. */
+const BATCH_PATIENCE = 1000
 const FIRST_POLL = 4
 const SLOWEST_POLL = 50
 /** After waiting for so many leases that came to nothing, a load goes ahead without one. */
@@ -165,7 +168,7 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       return 'rejected'
     }
     if (entry.tags.length > 0) {
-      if (outbox.coversTags(entry.tags)) return 'away'
+      if (outbox.coversTags(entry.tags) || this.#parts.tags.isBeingWritten(entry.tags)) return 'away'
       this.#fence.watch(entry.tags)
       const holds = await store.tagsHold(stored, entry.tags)
       if (holds !== true) this.#fence.watch(NO_TAGS)
@@ -218,7 +221,11 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
         if (outcome === 'served') return
         if (outcome === 'away') result = AWAY
       } else if (result?.status === 'junk') seen = Seen.anything
-      if (this.#purpose === 'lookup') return this.#answerNothing()
+      if (this.#purpose === 'lookup') {
+        // To a loader, this is no proof that the key has no value.
+        if (result === UNSETTLED || result === AWAY) this.#fence.unregister()
+        return this.#answerNothing()
+      }
       if (result?.status === 'away') return this.#load(false)
       if (
         attempt === 0 &&
@@ -244,11 +251,20 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       if (claim.kind === 'held' && claim.holder !== holders.at(-1)) holders.push(claim.holder)
       const waited = realClock.now() - began
       // A slow Redis has had its share of this read's time.
-      if (claim.kind !== 'held' || holders.length > MOST_FRUITLESS || waited >= policy.loadTimeout)
+      if (claim.kind !== 'held' || holders.length > MOST_FRUITLESS || waited >= this.#patience)
         return this.#load(waited < redisTimeout / 2 || !store.keepsEntries)
       this.takeBatch()?.leave()
       await pause(backoff(attempt, FIRST_POLL, SLOWEST_POLL))
     }
+  }
+
+  /** For how long it waits for another's lease. */
+  get #patience(): number {
+    const { party, policy } = this.#parts
+    const isForBatch = this.waiters.callers?.some(
+      ({ loader }) => loader?.cache === party && loader.loads.length > 1,
+    )
+    return isForBatch ? Math.min(BATCH_PATIENCE, policy.loadTimeout) : policy.loadTimeout
   }
 
   /** Claims without waiting for another's lease. */
@@ -381,10 +397,12 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       // The lease holds back the rest of the fleet.
       this.#fence.giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
     }
+    this.dependencies?.close()
     this.#answers.report(this, error)
+    // The error may be an old row's, such as "not found".
+    if (this.#fence.state === 'loading' && this.#fence.learn(this.knownTags)) this.#answers.sendGuestsAway()
     // It will not hear of invalidations while a fallback runs.
     if (policy.fallback !== undefined) this.skip()
-    this.dependencies?.close()
     this.end()
     return this.#answers.fail(this, error)
   }
@@ -403,9 +421,9 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   // Joining
 
   /** Whether a read that begins now may be given this load's answer. */
-  mayJoin(call: Call | undefined): boolean {
-    if (!isShared(this.#purpose) || (call !== undefined && !isCovered(call, this.#call)) || this.#isAged)
-      return false
+  mayJoin(call: Call | undefined, purpose: Purpose): boolean {
+    const isAlike = purpose === 'lookup' ? this.#purpose === purpose : isShared(this.#purpose)
+    if (!isAlike || (call !== undefined && !isCovered(call, this.#call)) || this.#fence.isAged) return false
     if (ownLoader(call) === ownLoader(this.#call)) return true
     // Another's own loader may hang again, or be bound to a transaction that has lost our context in a callback.
     return !this.sourceCall?.isOverdue && !this.#parts.state.running.writing.has(this.id)
@@ -421,15 +439,10 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   /** It has been started because `earlier` could not be joined. */
   succeed(earlier: Load): void {
     if (earlier.sourceCall?.isOverdue) earlier.abandon()
-    else if (earlier.#fence.state === 'loading' && earlier.#isAged) {
+    else if (earlier.#fence.state === 'loading' && earlier.#fence.isAged) {
       earlier.#turns ??= new Turns(earlier)
       this.#turns = earlier.#turns
     }
-  }
-
-  get #isAged(): boolean {
-    const now = this.#parts.clock.now()
-    return this.isAged(this.#parts.state.trust, now) || this.dependencies?.isAged(now) === true
   }
 
   // What invalidations, the source and other loaders ask of it
@@ -444,8 +457,27 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     if (this.#answers.hasTimedOut) this.abandon()
   }
 
-  isAged(trust: Trust, now: number): boolean {
-    return this.#fence.isAged(trust, now)
+  unregistered(): void {
+    this.#fence.horizon?.close()
+  }
+
+  withhold(): void {
+    this.#fence.isWithheld = this.#fence.isSkipped = true
+    this.abandon()
+    this.#answers.sendGuestsAway(true)
+  }
+
+  limit(outer: Horizon): void {
+    this.#fence.limit(outer)
+  }
+
+  get validUntil(): number {
+    return this.#fence.validUntil
+  }
+
+  get knownTags(): readonly string[] {
+    const named = this.#fence.named ?? (this.#parts.policy.tags ? [ANY_TAG] : NO_TAGS)
+    return [...(this.#call?.tags ?? NO_TAGS), ...named]
   }
 
   get standing(): Standing {

@@ -4,7 +4,7 @@ import type { Counts } from '../api/stats.js'
 import { Caller } from '../dependencies/caller.js'
 import type { Party } from '../dependencies/parties.js'
 import type { KeyId } from '../keys/key.js'
-import { cacheTag } from '../keys/tags.js'
+import { cacheTag, tagsOfKeys, unrecordedTag } from '../keys/tags.js'
 import type { LocalTier } from '../local/local-tier.js'
 import type { Trust } from '../local/trust.js'
 import type { StoreListener } from '../store/store.js'
@@ -19,6 +19,7 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   readonly running = new RunningLoads<L>()
 
   #hits = 0
+  #endBypass: (() => void) | undefined
 
   constructor(
     readonly local: LocalTier,
@@ -39,6 +40,18 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   /** A load that the write function itself starts may see uncommitted rows. */
   mayShare(id: KeyId): boolean {
     return this.mayKeep(id) || (this.mode === 'normal' && !Caller.current()?.isInsideWrite)
+  }
+
+  /** Until the returned function is called, nothing is kept of the key or of what is built from it. */
+  beginWrite(id: KeyId): () => void {
+    const { name, tags } = this.cache
+    const ends = [
+      this.running.writing.begin(id),
+      ...tagsOfKeys(name, [id]).map((tag) => tags.writing.begin(tag)),
+    ]
+    return () => {
+      for (const end of ends) end()
+    }
   }
 
   drop(id: KeyId, cause: RemovalCause): void {
@@ -77,6 +90,9 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
 
   setMode(mode: LocalState['mode']): void {
     if (this.mode !== 'closed') this.mode = mode
+    this.#endBypass?.()
+    this.#endBypass =
+      this.mode === 'bypass' ? this.cache.tags.writing.begin(unrecordedTag(this.cache.name)) : undefined
     if (mode !== 'normal') this.dropAll('explicit')
   }
 

@@ -77,12 +77,13 @@ export class Reader {
     state.checkOpen()
     const purpose = this.canLoad(call) ? wanted : 'lookup'
     const isCounted = wanted !== 'warm' && retries === 0
-    const running =
-      purpose !== 'lookup' && state.mayShare(address.id) ? state.running.get(address.id) : undefined
     const caller = Caller.current()
+    // Only a registered load hears of invalidations, which a loader's lookup must.
+    const mayJoin = (purpose !== 'lookup' || caller !== undefined) && state.mayShare(address.id)
+    const running = mayJoin ? state.running.get(address.id) : undefined
     const reader = wanted === 'warm' ? undefined : caller
     const isAwaited = reader !== undefined && purpose !== 'lookup' && this.#isAwaited(reader, address)
-    if (!isAwaited && running?.mayJoin(call) && retries < MOST_RETRIES) {
+    if (!isAwaited && running?.mayJoin(call, purpose) && retries < MOST_RETRIES) {
       if (isCounted) this.#counts.coalesced++
       const again = (): void =>
         call?.signal?.throwIfAborted() ?? this.miss(address, wanted, call, waiter, retries + 1)
@@ -95,7 +96,7 @@ export class Reader {
       return
     }
     const load = this.open(address, purpose, call)
-    if (running !== undefined && !isAwaited) load.succeed(running)
+    if (running !== undefined && purpose !== 'lookup' && !isAwaited) load.succeed(running)
     load.join(this.followed(waiter, load, reader), caller)
     load.read(isCounted, isAwaited)
   }

@@ -9,6 +9,8 @@ export interface Interruptible {
   abandon(): void
   /** Invalidations may have been missed. */
   noticeGap(): void
+  /** It is no longer its key's registered load. */
+  unregistered(): void
 }
 
 /** Each key's registered load. Only that one may be joined, or fill the local tier. */
@@ -18,6 +20,17 @@ export class RunningLoads<L extends Interruptible> extends ShortLivedMap<KeyId, 
 
   isRegistered(load: L): boolean {
     return this.get(load.id) === load
+  }
+
+  override set(id: KeyId, load: L): void {
+    this.get(id)?.unregistered()
+    super.set(id, load)
+  }
+
+  override delete(id: KeyId): boolean {
+    const load = this.get(id)
+    load?.unregistered()
+    return load !== undefined && super.delete(id)
   }
 
   /** Says whether it was registered. */

@@ -42,8 +42,6 @@ export interface LoadRequest extends CalledFor {
   sourceCall: SourceCall | undefined
   /** Whether `enter` gives the context of a request. */
   readonly hasContext: boolean
-  /** Runs `work` in the `AsyncLocalStorage` context of the call that made the request. */
-  enter<T>(work: () => T): T
   /** The batch that is waiting for this request, which the taker must `leave`. */
   takeBatch(): LoadBatch | undefined
   /** Called just before anything is read for it. */
@@ -65,7 +63,7 @@ export function looseRequest({ id, key, scope }: Address, own?: Partial<LoadRequ
       takeBatch: () => undefined,
     },
     ...{ begin: ignore, skip: ignore, timedOut: ignore, abandon: ignore, tag: ignore },
-    ...{ dependencies: undefined, follow: ignore },
+    ...{ dependencies: undefined, follow: ignore, withhold: own?.skip ?? ignore },
     ...own,
   }
 }

@@ -25,6 +25,8 @@ export interface Found {
 
 export const AWAY: ReadResult = { status: 'away', entry: undefined }
 export const MISSING: ReadResult = { status: 'missing', entry: undefined }
+/** Missing too, but the key may be in the middle of a write, whose value will come with no broadcast. */
+export const UNSETTLED: ReadResult = { status: 'missing', entry: undefined }
 export const JUNK: ReadResult = { status: 'junk', entry: undefined }
 
 /** One key of a batched read. It is answered by a call, which costs less than a promise. */

@@ -89,7 +89,7 @@ export class Writer {
     const { state, store, clock, where, invalidator, outbox } = this.parts
     const { id } = address
     const token = newToken()
-    const ends = [store.sustain(id, token), state.running.writing.begin(id), outbox.begin()]
+    const ends = [store.sustain(id, token), state.beginWrite(id), outbox.begin()]
     const end = (): void => ends.forEach((each) => void each())
     const change = { operation: Operation.mark, id, token }
     const startedAt = clock.now()

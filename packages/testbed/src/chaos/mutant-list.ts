@@ -292,9 +292,9 @@ export const MUTANTS: Record<string, Mutant> = {
     put: 'Infinity',
     test: 'trusted no further',
   },
-  'the look at inner loads before a derived one is joined': {
-    file: DEPENDENCIES,
-    find: /load\.standing === 'outdated' \|\| /,
+  'the closing of an outer load to readers when an inner one is unregistered': {
+    file: 'tiercel/dist/read/running-loads.js',
+    find: /load\?\.unregistered\(\);/,
     put: '',
     test: 'waits for the old row',
   },

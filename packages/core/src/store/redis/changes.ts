@@ -1,6 +1,6 @@
 import { type Acknowledgements, encodeMessage } from '@tiercel/invalidation/internal'
 import { Batcher } from '../../client/batcher.js'
-import type { Argument } from '../../client/connection.js'
+import { type Argument, RedisReplyError } from '../../client/connection.js'
 import { withScope } from '../../keys/address.js'
 import { tagsOfKeys, unrecordedTag } from '../../keys/tags.js'
 import { pause } from '../../runtime/timers.js'
@@ -19,6 +19,7 @@ import {
   UNDER_MARKER,
 } from './change-item.js'
 import { changeApart, logApart } from './changes-apart.js'
+import type { HomeReply } from './home.js'
 import { recordKey } from './keyspace.js'
 import { asResent, batchOf, type LoggedChange } from './logged-change.js'
 import { awaitReaders, type Register } from './register.js'
@@ -33,6 +34,16 @@ type Broadcast = [
   sequence: number,
   isFollowed: 0 | 1,
 ]
+
+/** One batch's broadcast. */
+interface Sending {
+  readonly items: ChangeItem[]
+  readonly settings: SharedSettings
+  readonly errand: Errand
+  /** Whether the records have been changed already. */
+  readonly isApart: boolean
+  readonly acks: Acknowledgements | undefined
+}
 
 const MIGRATION_MS = 2000
 const REPEAT_AFTER = 50
@@ -106,7 +117,7 @@ export class Changes implements Resender<LoggedChange> {
         const logging = confirmed && logApart(this.redis, this, confirmed)
         // What has failed is broadcast too: a node that is down must not keep old values in the fleet's memory.
         const broadcast = (acks?: Acknowledgements): Promise<Stamp> =>
-          this.#broadcast(items, settings, errand, isApart, acks, landed)
+          this.#broadcast({ items, settings, errand, isApart, acks }, landed)
         const isAwaited =
           settings.strong > 0 &&
           !isResend &&
@@ -148,18 +159,43 @@ export class Changes implements Resender<LoggedChange> {
       .catch((error) => failItems(items, error))
   }
 
-  async #broadcast(
-    items: ChangeItem[],
-    settings: SharedSettings,
-    errand: Errand,
-    isApart: boolean,
-    acks: Acknowledgements | undefined,
-    landed: () => void,
-  ): Promise<Stamp> {
+  async #broadcast(sending: Sending, landed: () => void): Promise<Stamp> {
+    const { items, settings, errand, isApart, acks } = sending
     const { stamps } = this.redis
-    const { cache, addressing: own } = this.sync.options
-    const reached = items.every(({ change }) => change.isForBoth) ? [own, withScope(own)] : [own]
-    const addressing = reached.join('|')
+    const { gaps } = stamps
+    const wasFollowed = this.#isFollowed
+    const reply = await this.#publish(sending)
+    const [results, recorded, register, , isFollowed] = reply.rest
+    const name = reply.opening?.name ?? 0
+    if (!isApart) noteOutcomes(items, results, reply.connection, name)
+    this.settings = strictest(this.sync.options.settings, recorded)
+    const reached = this.#addressingsOf(items)
+    const other = addressingsOf(recorded).find((each) => !reached.includes(each))
+    if (other !== undefined) this.#disagreed(items, other)
+    // The script has recorded the tags of ids that the readers do not use, or none.
+    if (isFollowed === 1 && this.hasDisagreed)
+      await stamps.invalidate([unrecordedTag(this.sync.options.cache)], {
+        errand,
+        isAwaited: acks !== undefined,
+      })
+    else if (isFollowed === 1 && !wasFollowed) {
+      const again = (own?: Acknowledgements): Promise<Stamp> =>
+        this.#broadcast({ ...sending, isApart: true, acks: own }, landed)
+      this.#isFollowed = true
+      await (acks === undefined ? again() : this.redis.bus.collect(again))
+    } else if (acks !== undefined && register !== null) {
+      landed()
+      await awaitReaders(acks, register, { instance: stamps.instance, strong: settings.strong })
+    }
+    return { server: name, epoch: reply.epoch, tick: reply.tick, gaps }
+  }
+
+  /** Runs the script. `unfollows` has it end all entries that were built from this cache, with no key of a tag. */
+  async #publish(sending: Sending, unfollows = false): Promise<HomeReply<Broadcast>> {
+    const { items, settings, errand, isApart, acks } = sending
+    const { stamps } = this.redis
+    const { cache } = this.sync.options
+    const addressing = this.#addressingsOf(items).join('|')
     const ids = items.map(({ change }) => change.id)
     const message = encodeMessage({
       kind: 'keys',
@@ -169,11 +205,10 @@ export class Changes implements Resender<LoggedChange> {
       addressing,
       ack: acks?.number,
     })
-    const keys = [this.sync.settingsKey]
-    if (!isApart) for (const id of ids) keys.push(recordKey(this.#prefix, id))
     // Readers with another addressing cannot see a marker, so they are held off for as long as one stands.
     const marks = items.some(({ change }) => change.token !== undefined && MARKING.includes(change.operation))
-    const tags = this.#isFollowed ? tagsOfKeys(cache, ids) : []
+    const tags = this.#isFollowed && !unfollows ? tagsOfKeys(cache, ids) : []
+    const keys = [this.sync.settingsKey]
     const args: Argument[] = [
       message,
       acks ? 1 : 0,
@@ -181,33 +216,37 @@ export class Changes implements Resender<LoggedChange> {
       Math.max(settings.doubleDelete, marks ? MARKER_MS : 0),
       marks ? stamps.sequences.last : '',
       unrecordedTag(cache),
-      tags.length,
+      unfollows ? -1 : tags.length,
     ]
-    if (!isApart) args.push(...changeArguments(items, settings))
+    if (!isApart) {
+      for (const id of ids) keys.push(recordKey(this.#prefix, id))
+      args.push(...changeArguments(items, settings))
+    }
     keys.push(...stamps.keysOf(tags))
     args.push(...tags)
-    const { gaps } = stamps
-    const reply = await stamps.home.run<Broadcast>(broadcastScript, keys, args, errand, batchOf(this, items))
-    stamps.observe(reply)
-    const [results, recorded, register, sequence, isFollowed] = reply.rest
-    this.#isFollowed = isFollowed === 1
-    if (marks) stamps.sequences.observe(sequence)
-    const name = reply.opening?.name ?? 0
-    if (!isApart) noteOutcomes(items, results, reply.connection, name)
-    this.settings = strictest(this.sync.options.settings, recorded)
-    const other = addressingsOf(recorded).find((each) => !reached.includes(each))
-    if (other !== undefined) this.#disagreed(items, other)
-    // The script has recorded no tag, or those of ids that the readers do not use.
-    if (isFollowed === 1 && (tags.length === 0 || this.hasDisagreed))
-      await stamps.invalidate(this.hasDisagreed ? [unrecordedTag(cache)] : tagsOfKeys(cache, ids), {
+    try {
+      const reply = await stamps.home.run<Broadcast>(
+        broadcastScript,
+        keys,
+        args,
         errand,
-        isAwaited: acks !== undefined,
-      })
-    if (acks !== undefined && register !== null) {
-      landed()
-      await awaitReaders(acks, register, { instance: stamps.instance, strong: settings.strong })
+        batchOf(this, items),
+      )
+      stamps.observe(reply)
+      if (marks) stamps.sequences.observe(reply.rest[3])
+      this.#isFollowed = reply.rest[4] === 1
+      return reply
+    } catch (error) {
+      // While the home's slot migrates, a script may name only keys that exist.
+      if (tags.length > 0 && error instanceof RedisReplyError && error.code === 'TRYAGAIN')
+        return this.#publish(sending, true)
+      throw error
     }
-    return { server: name, epoch: reply.epoch, tick: reply.tick, gaps }
+  }
+
+  #addressingsOf(items: ChangeItem[]): string[] {
+    const { addressing } = this.sync.options
+    return items.every(({ change }) => change.isForBoth) ? [addressing, withScope(addressing)] : [addressing]
   }
 
   #disagreed(items: ChangeItem[], other: string): void {

@@ -4,7 +4,7 @@ import type { Connection } from '../../client/connection.js'
 import { HeldUpError } from '../../client/held-up.js'
 import type { KeyId } from '../../keys/key.js'
 import { findEntry, type StoredEntry } from '../record.js'
-import { AWAY, JUNK, MISSING, type ReadRequest, type ReadResult } from '../store.js'
+import { AWAY, JUNK, MISSING, type ReadRequest, type ReadResult, UNSETTLED } from '../store.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
 import { Downloads } from './downloads.js'
@@ -55,7 +55,7 @@ export class Reads {
       this.reportJunk(error)
       return JUNK
     }
-    if (entry === undefined) return MISSING
+    if (entry === undefined) return UNSETTLED
     const status = judge(entry, sync, name, now + offset, sync.options.refreshAfterWrite)
     return { status, entry, offset, asOf: Math.min(sentAt, sync.syncedAt), now }
   }
@@ -70,9 +70,9 @@ export class Reads {
   ): Promise<ReadResult> {
     try {
       const found = await this.downloads.fetch(key, entry)
-      if (found === undefined) return MISSING
+      if (found === undefined) return UNSETTLED
       if (!this.sync.serves(this.#clock.now(), sentAt)) await this.sync.catchUp(sentAt)
-      if ((await this.redis.rolls.open(found.connection)) !== opening) return MISSING
+      if ((await this.redis.rolls.open(found.connection)) !== opening) return UNSETTLED
       return this.judgeRecord(found.record, found.connection, name, sentAt, this.#clock.now())
     } catch {
       return AWAY

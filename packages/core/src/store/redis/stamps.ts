@@ -118,7 +118,7 @@ export class Stamps implements Ticks, Resender<string> {
         const batch = { sender: this, changes: some, bytes: 2 * message.length }
         const reply = await this.home.run<[Register]>(
           invalidateTagsScript,
-          this.#keys(some),
+          this.keysOf(some),
           args,
           errand,
           batch,
@@ -144,10 +144,6 @@ export class Stamps implements Ticks, Resender<string> {
       : this.invalidate(tags, { errand: Errand.pass }))
   }
 
-  #keys(tags: readonly string[]): string[] {
-    return [this.home.keyspace.home('markers'), ...this.keysOf(tags)]
-  }
-
   async #readTags(questions: TagQuestion[]): Promise<TagTicks[]> {
     const lives = new Map<string, number>()
     for (const { tags, life } of questions) {
@@ -161,7 +157,7 @@ export class Stamps implements Ticks, Resender<string> {
       const tags = some.map(([tag]) => tag)
       const reply = await this.home.run<[number[], [number, number][]]>(
         readTagsScript,
-        this.#keys(tags),
+        this.keysOf(tags),
         some.flat(),
       )
       this.observe(reply)

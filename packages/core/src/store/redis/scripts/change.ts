@@ -93,7 +93,7 @@ export const changeScript: Script = script('change', NOW, APPLY, 'return apply(f
  * KEYS: the cache's settings, then as for `change`, then a key for each tag.
  * ARGV: the message, whether to read the register of strong readers, the writer's addressing, for how long readers with
  * another are held off, the sender's latest sequence if it needs more, the cache's tag for unrecorded keys, the number of
- * tags, then as for `change`, then the tags of the keys. Those are sent only if the cache is known to be followed.
+ * tags (-1 ends the cache's being followed), then as for `change`, then the tags of the keys. Those are sent only if the cache is known to be followed.
  * Reply: also the outcomes, the recorded settings, the register, a sequence, and 1 if the cache is followed.
  */
 export const broadcastScript: Script = script(
@@ -108,8 +108,8 @@ export const broadcastScript: Script = script(
 local settings, message, strong = shift(KEYS), shift(ARGV), shift(ARGV) == '1'
 local addressing, othersHold = shift(ARGV), tonumber(shift(ARGV))
 local sequence, unrecorded = tonumber(shift(ARGV)), shift(ARGV)
-local tagKeys, tags = {}, {}
-for i = 1, tonumber(shift(ARGV)) do tagKeys[i], tags[i] = table.remove(KEYS), table.remove(ARGV) end
+local tagKeys, tags, tagCount = {}, {}, tonumber(shift(ARGV))
+for i = 1, tagCount do tagKeys[i], tags[i] = table.remove(KEYS), table.remove(ARGV) end
 if sequence then
   sequence = math.max(sequence, clock[1] * 1e6 + clock[2], tonumber(redis.call('HGET', EPOCH, 'sequence') or 0))
   redis.call('HSET', EPOCH, 'sequence', whole(sequence + ${SEQUENCES_PER_BATCH}))
@@ -127,7 +127,7 @@ if othersHold > 0 then
   if #recorded == 0 then redis.call('PEXPIRE', settings, ${KEEP_MS}) end
 end
 local followedUntil = tonumber(redis.call('HGET', EPOCH, 'followed:' .. unrecorded)) or 0
-local isFollowed = followedUntil > now
+local isFollowed = followedUntil > now and tagCount >= 0
 if followedUntil > 0 and not isFollowed then redis.call('HDEL', EPOCH, 'followed:' .. unrecorded) end
 advance(0)
 -- The first entry to be built from this cache may be loading now. A writer that is told it is followed sends its tags next.

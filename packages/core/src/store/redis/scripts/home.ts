@@ -120,9 +120,9 @@ local function readFloor()
 end
 
 -- The tick of the tag's last invalidation, which is then remembered for at least \`life\`.
-local function tickOf(key, tag, life)
+local function tickOf(key, tag, life, isKeyOld)
   local recordedIn, recorded = (redis.call('GET', key) or ''):match('^(%d+) (%d+)$')
-  if recordedIn == epoch then
+  if recordedIn == epoch and not isKeyOld then
     if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, life) end
     return tonumber(recorded)
   end
