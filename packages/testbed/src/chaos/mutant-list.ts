@@ -254,7 +254,7 @@ export const MUTANTS: Record<string, Mutant> = {
     file: DEPENDENCIES,
     find: /this\.#lower\(standing\)/,
     put: '',
-    chaos: { only: ['delay'] },
+    test: 'waits for the old row',
   },
   'the end of derived entries at a refresh': {
     file: 'tiercel/dist/write/writer.js',
