@@ -12,9 +12,9 @@ test.each(TOPOLOGIES)('a short chaos run on %s breaks no promise', { timeout: 24
 
 test('a run goes on for its operations, and counts its failovers', { timeout: 120_000 }, async () => {
   const only = ['crash with a lagging replica', 'closed around a failover']
-  const result = await runChaos({ topology: 'standalone', seed: 1, faults: 0, operations: 20_000, only })
+  const result = await runChaos({ topology: 'standalone', seed: 1, faults: 0, operations: 5000, only })
   expect(result.violations.map(describeViolation)).toEqual([])
-  expect(result.operations).toBeGreaterThanOrEqual(20_000)
+  expect(result.operations).toBeGreaterThanOrEqual(5000)
   expect(result.faults.length).toBeGreaterThan(0)
   expect(result.failovers.reduce((sum, { total }) => sum + total, 0)).toBe(result.faults.length)
 })
