@@ -137,7 +137,8 @@ describe.each(bothStores(fleet))('%s', (_name, instance) => {
   test('getMany takes the options of get, and a batchLoader', async () => {
     const cache = await make({ version: (row) => row })
     const batchLoader = vi.fn((keys) => new Map(keys.map((key) => [key, key])))
-    expect(await cache.getMany([1, 2], { loader: (key) => key })).toEqual([1, 2])
+    expect(await cache.getMany([1], { loader: (key) => key })).toEqual([1])
+    await cache.getMany([2], { loader: (key) => key, tags: ['t'] })
     expect(await cache.getMany([2, 3, 4], { batchLoader, tags: ['t'], expireAfterWrite: '1m' })).toEqual([
       2, 3, 4,
     ])

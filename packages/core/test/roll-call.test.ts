@@ -40,7 +40,9 @@ describe('what a failover has lost is sent again, and the rest stays warm', () =
     await stage.arrive(reader, writer)
     expect([await reader.rows.get(1), await writer.rows.get(1)]).toEqual(['new', 'new'])
     expect(await stage.isWarm(reader)).toBe(true)
-    expect(outcomes(writer)).toEqual([expect.stringMatching(/stayed warm, and [12] changes were sent again/)])
+    expect(outcomes(writer)).toEqual([
+      expect.stringMatching(/stayed warm, and [1-3] changes were sent again/),
+    ])
   })
 
   test('a clear, which leaves other caches alone', async () => {

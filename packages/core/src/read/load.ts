@@ -81,7 +81,8 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     readonly key: unknown,
     readonly scope: string | undefined,
     purpose: Purpose,
-    call: Call | undefined,
+    /** As its first caller gave it. `#call` gains the tags of the entry that it replaces. */
+    readonly call: Call | undefined,
   ) {
     const { state, policy } = parts
     this.#parts = parts
@@ -168,7 +169,8 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       return 'rejected'
     }
     if (entry.tags.length > 0) {
-      if (outbox.coversTags(entry.tags) || this.#parts.tags.isBeingWritten(entry.tags)) return 'away'
+      if (outbox.coversTags(entry.tags)) return 'away'
+      if (this.#parts.tags.isBeingWritten(entry.tags)) return 'rejected'
       this.#fence.watch(entry.tags)
       const holds = await store.tagsHold(stored, entry.tags)
       if (holds !== true) this.#fence.watch(NO_TAGS)
@@ -492,10 +494,6 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
 
   get dependencies(): Dependencies | undefined {
     return this.#fence.dependencies
-  }
-
-  get call(): Call | undefined {
-    return this.#call
   }
 
   get hasContext(): boolean {
