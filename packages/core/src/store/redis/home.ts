@@ -122,6 +122,8 @@ export class HomeSlot {
   }
 
   arrive(connection: Connection, arrival: string): Promise<ArrivalReply> {
+    // A heartbeat may be heard, and the instance be ready, before any script has replied.
+    this.offset = connection.offset
     return connection.run(arriveHomeScript, this.#keys, [...this.#busArguments(), arrival])
   }
 
