@@ -48,8 +48,8 @@ export async function inspectKey(
   if (entry === undefined) return { state: junk ? 'unreadable' : 'absent', ...guard }
   const { tags, heard = entry.tick } = entry.metadata
   const [{ epoch, tick }, tagged] = await Promise.all([
-    stamps.ticksOf([cacheTag(cache)], 60_000),
-    stamps.ticksOf(tags, 60_000),
+    stamps.tags.look([cacheTag(cache)], 60_000),
+    stamps.tags.look(tags, 60_000),
   ])
   const status = tagged.tick > heard ? 'invalid' : judge(entry, { epoch, validFrom: tick }, name, now)
   return {

@@ -32,7 +32,7 @@ export function cacheOfTag(tag: string): string | undefined {
 
 export function keyTag(cache: string, id: KeyId): string {
   const isLong = typeof id === 'string' && id.length > LONGEST_ID
-  return `k${cache.length}:${cache}${isLong ? hash('sha256', id, 'base64url') : id}`
+  return `k${cache.length}.${cache}${isLong ? hash('sha256', id, 'base64url') : id}`
 }
 
 export function everyKeyTag(cache: string): string {
@@ -57,7 +57,7 @@ export function tagsOfKeys(cache: string, ids: readonly KeyId[]): string[] {
 export function widerTag(tag: string): string {
   if (isUsersTag(tag)) return ANY_TAG
   if (!tag.startsWith('k')) return tag
-  const start = tag.indexOf(':') + 1
+  const start = tag.indexOf('.') + 1
   return everyKeyTag(tag.slice(start, start + Number(tag.slice(1, start - 1))))
 }
 

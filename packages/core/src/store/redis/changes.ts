@@ -222,7 +222,7 @@ export class Changes implements Resender<LoggedChange> {
       for (const id of ids) keys.push(recordKey(this.#prefix, id))
       args.push(...changeArguments(items, settings))
     }
-    keys.push(...stamps.keysOf(tags))
+    keys.push(...this.redis.keyspace.tags(tags))
     args.push(...tags)
     try {
       const reply = await stamps.home.run<Broadcast>(

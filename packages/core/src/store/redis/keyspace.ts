@@ -38,6 +38,11 @@ export class Keyspace {
     return name === undefined ? this.#home + kind : `${this.#home}${kind}:${escapeName(name)}`
   }
 
+  /** The own key of each tag. */
+  tags(tags: readonly string[]): string[] {
+    return tags.map((tag) => this.home('tag', tag))
+  }
+
   /** A key outside the home slot that is no cache's record: no cache's name starts with `#`. */
   apart(kind: string, name: string): string {
     return `${this.#spread}#${kind}:${escapeName(name)}`

@@ -114,7 +114,7 @@ export class RedisStore implements Store {
     const { heard } = entry.metadata
     const stamp = heard ?? entry.tick
     if (tags.length === 0 || stamp >= (heard === undefined ? stamps.tagTick : stamps.tick)) return true
-    return stamps.ticksOf(tags, entry.keepUntil - entry.writtenAt).then(
+    return stamps.tags.look(tags, entry.keepUntil - entry.writtenAt).then(
       ({ epoch, tick }) => epoch === entry.epoch && tick <= stamp,
       () => undefined,
     )

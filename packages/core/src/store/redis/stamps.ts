@@ -1,5 +1,4 @@
 import { type Bus, encodeMessage, type Position } from '@tiercel/invalidation/internal'
-import { batched } from '../../client/batcher.js'
 import { realClock } from '../../runtime/clock.js'
 import type { Stamp } from '../lease.js'
 import { Operation, type TagMarker, UNHEARD } from '../store.js'
@@ -7,17 +6,10 @@ import type { HomeSlot, Ticks } from './home.js'
 import { awaitReaders, type Register } from './register.js'
 import type { Resender } from './roll/change-log.js'
 import { SETTING_MS } from './scripts/home.js'
-import { Errand, KEEP_MS } from './scripts/roll.js'
-import { invalidateTagsScript, newEpochScript, readTagsScript } from './scripts/tags.js'
+import { Errand } from './scripts/roll.js'
+import { invalidateTagsScript, newEpochScript, TAGS_PER_COMMAND } from './scripts/tags.js'
 import { Sequences } from './sequences.js'
-
-/** The latest invalidation of any of some tags, and the end of their last marker. */
-export type TagTicks = Omit<Ticks, 'tagTick'>
-
-interface TagQuestion {
-  readonly tags: readonly string[]
-  readonly life: number
-}
+import { TagReader } from './tag-reader.js'
 
 interface Sending {
   readonly marker?: TagMarker | undefined
@@ -26,7 +18,6 @@ interface Sending {
   readonly isAwaited?: boolean
 }
 
-const TAGS_PER_COMMAND = 500
 /** Stands for a new epoch in the log of changes. No stored tag is empty. */
 const EVERYTHING = ''
 
@@ -47,14 +38,16 @@ export class Stamps implements Ticks, Resender<string> {
   readonly sequences = new Sequences()
   /** That of the fleet, as a reply last showed it. It outlasts a Redis that has restarted empty. */
   #fleetStrong = { longest: 0, until: 0 }
-  readonly #ask = batched((questions: TagQuestion[]) => this.#readTags(questions))
+  readonly tags: TagReader
 
   constructor(
     readonly home: HomeSlot,
     readonly instance: string,
     private readonly collect: Bus['collect'],
     private readonly forgotten: () => void,
-  ) {}
+  ) {
+    this.tags = new TagReader(home, (ticks) => this.observe(ticks))
+  }
 
   get strong(): number {
     const { longest, until } = this.#fleetStrong
@@ -93,15 +86,6 @@ export class Stamps implements Ticks, Resender<string> {
     return epoch === this.epoch && tick >= this.tagTick && gaps === this.gaps
   }
 
-  /** Also has Redis remember these tags for `life`. */
-  ticksOf(tags: readonly string[], life: number): Promise<TagTicks> {
-    return this.#ask({ tags, life: Math.min(KEEP_MS, Math.max(1, Math.ceil(life))) })
-  }
-
-  keysOf(tags: readonly string[]): string[] {
-    return tags.map((tag) => this.home.keyspace.home('tag', tag))
-  }
-
   /** Resolves to the position that the last of the tags was given. */
   async invalidate(
     tags: readonly string[],
@@ -118,7 +102,7 @@ export class Stamps implements Ticks, Resender<string> {
         const batch = { sender: this, changes: some, bytes: 2 * message.length }
         const reply = await this.home.run<[Register]>(
           invalidateTagsScript,
-          this.keysOf(some),
+          this.home.keyspace.tags(some),
           args,
           errand,
           batch,
@@ -143,37 +127,4 @@ export class Stamps implements Ticks, Resender<string> {
       ? this.newEpoch(Errand.pass)
       : this.invalidate(tags, { errand: Errand.pass }))
   }
-
-  async #readTags(questions: TagQuestion[]): Promise<TagTicks[]> {
-    const lives = new Map<string, number>()
-    for (const { tags, life } of questions) {
-      for (const tag of tags) lives.set(tag, Math.max(life, lives.get(tag) ?? 0))
-    }
-    const all = [...lives]
-    const [ticks, markers] = [new Map<string, number>(), new Map<string, number>()]
-    const epochs = new Set<number>()
-    for (let start = 0; start < all.length; start += TAGS_PER_COMMAND) {
-      const some = all.slice(start, start + TAGS_PER_COMMAND)
-      const tags = some.map(([tag]) => tag)
-      const reply = await this.home.run<[number[], [number, number][]]>(
-        readTagsScript,
-        this.keysOf(tags),
-        some.flat(),
-      )
-      this.observe(reply)
-      epochs.add(reply.epoch)
-      for (const [index, tag] of tags.entries()) ticks.set(tag, reply.rest[0][index] as number)
-      for (const [index, end] of reply.rest[1]) markers.set(tags[index] as string, end)
-    }
-    const [epoch = 0] = epochs.size === 1 ? epochs : []
-    return questions.map(({ tags }) => ({
-      epoch,
-      tick: highest(ticks, tags),
-      markedUntil: highest(markers, tags),
-    }))
-  }
-}
-
-function highest(numbers: ReadonlyMap<string, number>, tags: readonly string[]): number {
-  return numbers.size === 0 ? 0 : tags.reduce((most, tag) => Math.max(most, numbers.get(tag) ?? 0), 0)
 }

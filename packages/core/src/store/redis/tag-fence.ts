@@ -26,7 +26,7 @@ export class TagFence {
 
   /** A tag without a key of its own is judged by a floor, which rises as others are invalidated. */
   #remember(tags: readonly string[], life: number): Promise<undefined> | undefined {
-    const remembering = this.stamps.ticksOf(tags, life).then(ignore, ignore)
+    const remembering = this.stamps.tags.remember(tags, life).then(ignore, ignore)
     const known = this.#followed.size
     for (const tag of tags) if (isUnrecordedTag(tag)) this.#followed.add(tag)
     // Until Redis has it, a write of any key of the inner cache would end the entry.
@@ -49,7 +49,7 @@ export class TagFence {
       lease.holdOff(sync.heldUntil)
       return undefined
     }
-    return stamps.ticksOf([cacheTag(sync.options.cache), ...given], life).then(
+    return stamps.tags.remember([cacheTag(sync.options.cache), ...given], life).then(
       ({ tick, markedUntil }) => {
         lease.holdOff(sync.holdOffEnd(tick))
         return markedUntil - home.offset > since ? 'marked' : undefined

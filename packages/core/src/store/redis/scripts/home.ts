@@ -119,15 +119,20 @@ local function readFloor()
   return tick
 end
 
+-- It is given some time to spare, so that the next fills need not write.
+local function keepTag(key, life)
+  if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, whole(life * 1.1)) end
+end
+
 -- The tick of the tag's last invalidation, which is then remembered for at least \`life\`.
 local function tickOf(key, tag, life, isKeyOld)
-  local recordedIn, recorded = (redis.call('GET', key) or ''):match('^(%d+) (%d+)$')
-  if recordedIn == epoch and not isKeyOld then
-    if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, life) end
+  local recordedIn, recorded = (not isKeyOld and redis.call('GET', key) or ''):match('^(%d+) (%d+)$')
+  if recordedIn == epoch then
+    keepTag(key, life)
     return tonumber(recorded)
   end
   local last = tonumber(redis.call('ZSCORE', RECENT, tag)) or readFloor()
-  redis.call('SET', key, string.format('%s %d', epoch, last), 'PX', life)
+  redis.call('SET', key, string.format('%s %d', epoch, last), 'PX', whole(life * 1.1))
   return last
 end
 

@@ -2,6 +2,7 @@ import { type Script, script } from '../../../client/script.js'
 import { MARKER_MS, Operation } from '../../store.js'
 import { HOME, REGISTER, TAGS, TICKS_PER_MS } from './home.js'
 
+export const TAGS_PER_COMMAND = 500
 /** A dead writer's marker is remembered for this long, to refuse the fills of loads that began under it. */
 const LAPSED_MS = 3_600_000
 
@@ -56,8 +57,8 @@ return reply(readRegister())`,
 )
 
 /**
- * KEYS: a key for each tag. ARGV: each tag, and how long to remember it. Reply: also the tick of each,
- * and the index and end of each that has a marker.
+ * KEYS: a key for each tag. ARGV: what those start with, how long to remember the tags, and 1 for a fill.
+ * Reply: also the tick of each, and for a fill the index and end of each that has a marker.
  */
 export const readTagsScript: Script = script(
   'readTags',
@@ -65,19 +66,28 @@ export const readTagsScript: Script = script(
   TAGS,
   MARKERS,
   `
-local ticks, fields, marked = {}, {}, {}
-for i, key in ipairs(KEYS) do
-  local tag = ARGV[2 * i - 1]
-  -- Writers record a cache's tag for unrecorded keys without touching its own key, so that counts only under the flag.
-  local flag = tag:sub(1, 1) == 'u' and 'followed:' .. tag
-  local isKeyOld = flag and redis.call('HEXISTS', EPOCH, flag) == 0
-  ticks[i], fields[i] = tickOf(key, tag, tonumber(ARGV[2 * i]), isKeyOld), MARKED .. tag
-  if flag then redis.call('HSET', EPOCH, flag, whole(now + redis.call('PTTL', key))) end
+local start, life, isForFill = #ARGV[1] + 1, tonumber(ARGV[2]), ARGV[3] == '1'
+local recorded, ticks, marked, own = redis.call('MGET', unpack(KEYS)), {}, {}, epoch .. ' '
+
+local function tagOf(key)
+  return (key:sub(start):gsub('%%(%x%x)', function(code) return string.char(tonumber(code, 16)) end))
 end
-if markedUntil > now - ${LAPSED_MS} then
-  for i, markers in ipairs(redis.call('HMGET', EPOCH, unpack(fields))) do
-    if markers then table.insert(marked, { i - 1, lastEnd(markers) }) end
+
+for i, key in ipairs(KEYS) do
+  local kind = key:sub(start, start)
+  if kind == 'u' then
+    -- Writers record this tag without touching its own key, so that counts only while the cache is flagged as followed.
+    local flag = 'followed:' .. tagOf(key)
+    ticks[i] = tickOf(key, tagOf(key), life, redis.call('HEXISTS', EPOCH, flag) == 0)
+    redis.call('HSET', EPOCH, flag, whole(now + redis.call('PTTL', key)))
+  elseif recorded[i] and recorded[i]:sub(1, #own) == own then
+    ticks[i] = tonumber(recorded[i]:sub(#own + 1))
+    if isForFill then keepTag(key, life) end
+  else
+    ticks[i] = tickOf(key, tagOf(key), life, true)
   end
+  local markers = isForFill and kind ~= 'k' and markedUntil > now - ${LAPSED_MS} and redis.call('HGET', EPOCH, MARKED .. tagOf(key))
+  if markers then table.insert(marked, { i - 1, lastEnd(markers) }) end
 end
 return reply(ticks, marked)`,
 )
