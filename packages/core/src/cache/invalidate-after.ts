@@ -1,5 +1,5 @@
 import type { Changed } from '../api/instance.js'
-import { asWriter } from '../dependencies/caller.js'
+import { runWrite } from '../dependencies/transaction.js'
 import { scopeText } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import { cacheTag, invalidatedTags } from '../keys/tags.js'
@@ -58,19 +58,19 @@ export async function invalidateAfter<T>(
   }
 
   const end = outbox.begin()
-  const [outcome] = await Promise.allSettled([asWriter(() => work(changed))])
-  isOver = true
-  const all = [...markers.values()].flatMap((marked) => [...marked.values()])
-  // A marker that could not be placed has been its own caller's error.
-  const unmarking = all.map((marker) => marker.then(({ unmark }) => unmark(), ignore))
-  const closed = await Promise.allSettled([
-    ...unmarking,
-    ...[tagged, ...cleared.values()].map((marked) => marked.unmark()),
-  ])
-  end()
-  if (outcome.status === 'rejected') throw outcome.reason
-  for (const each of closed) if (each.status === 'rejected') throw each.reason
-  return outcome.value
+  const close = async (): Promise<void> => {
+    isOver = true
+    const all = [...markers.values()].flatMap((marked) => [...marked.values()])
+    // A marker that could not be placed has been its own caller's error.
+    const unmarking = all.map((marker) => marker.then(({ unmark }) => unmark(), ignore))
+    const closed = await Promise.allSettled([
+      ...unmarking,
+      ...[tagged, ...cleared.values()].map((marked) => marked.unmark()),
+    ])
+    end()
+    for (const each of closed) if (each.status === 'rejected') throw each.reason
+  }
+  return runWrite(() => work(changed), close)
 }
 
 function partsOf(cache: unknown, usage: string): CacheParts {

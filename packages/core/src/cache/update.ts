@@ -1,5 +1,4 @@
 import type { UpdateContext } from '../api/calls.js'
-import { asWriter } from '../dependencies/caller.js'
 import { writeEntry } from '../features/write-behind/write-behind.js'
 import type { Address } from '../keys/address.js'
 import type { Call } from '../read/call.js'
@@ -21,8 +20,7 @@ export async function update<T>(
   check(where, 'write', callback(), write)
   const { exclusive, verify } = checkOptions(where, UPDATE, options)
   if (verify && !reader.canLoad()) throw new TypeError(`${where}: verify needs a loader`)
-  const run = (context: UpdateContext): Promise<T> =>
-    writer.update(address, () => asWriter(() => write(context)))
+  const run = (context: UpdateContext): Promise<T> => writer.update(address, () => write(context))
   const lock = (options: unknown): Promise<T> =>
     locks.run(`${where}: the lock of an exclusive update`, JSON.stringify([name, address.id]), run, options)
   const result = await (exclusive ? lock(exclusive === true ? {} : exclusive) : run({}))
@@ -44,14 +42,12 @@ export async function put(
   const draft = entries.draft(address, value, call)
   const write = ({ isPlaced }: Marker): unknown =>
     behind?.enqueue(address, draft.payload) ??
-    asWriter(() =>
-      store([
-        writeEntry(
-          { ...address, key: addressing.intact(address) },
-          taken(draft.value),
-          cache.store.sequence(isPlaced),
-        ),
-      ]),
-    )
+    store([
+      writeEntry(
+        { ...address, key: addressing.intact(address) },
+        taken(draft.value),
+        cache.store.sequence(isPlaced),
+      ),
+    ])
   await writer.update(address, write, draft, behind === undefined)
 }

@@ -8,6 +8,13 @@ export interface CalledFor extends OuterLoad<Dependencies> {
   readonly waiters: { readonly callers: readonly Caller[] | undefined }
 }
 
+/** A transaction in which a caller has sent a statement. It is `undone` if it has ended and its writes may not stand. */
+export interface Joined {
+  readonly number: number
+  readonly state: 'open' | 'ended' | 'undone'
+  afterwards(ending: () => Promise<void>): void
+}
+
 /** One run of a loader. */
 export interface LoaderRun {
   readonly cache: Party
@@ -19,11 +26,18 @@ export interface LoaderRun {
 interface Callers {
   readonly storage: AsyncLocalStorage<Caller>
   running: number
+  transactions: number
 }
+
+const NONE: readonly Joined[] = []
 
 /** The ESM and the CommonJS copy of this package share it, since a loader of one may read a cache of the other. */
 const SHARED = Symbol.for('tiercel.callers.1')
-const callers: Callers = Reflect.get(globalThis, SHARED) ?? { storage: new AsyncLocalStorage(), running: 0 }
+const callers: Callers = Reflect.get(globalThis, SHARED) ?? {
+  storage: new AsyncLocalStorage(),
+  running: 0,
+  transactions: 0,
+}
 Object.defineProperty(globalThis, SHARED, { value: callers })
 
 /** A loader or a write function that is running. It tells a read that it makes from an unrelated one. */
@@ -36,6 +50,9 @@ export class Caller {
   #awaited = 0
   #dependencies: Dependencies | undefined
   #nesting: (() => void)[] | undefined
+  #joined: readonly Joined[] = NONE
+  /** Transactions with a higher number began after it did. */
+  readonly #transactions = callers.transactions
 
   /** Without a loader, it is a write function. It must be ended. */
   constructor(public loader?: LoaderRun) {
@@ -48,6 +65,10 @@ export class Caller {
     // Work that a caller has left behind still has it in its context.
     while (caller?.isOver) caller = caller.parent
     return caller
+  }
+
+  static numberTransaction(): number {
+    return ++callers.transactions
   }
 
   /** Where its reads are noted, if they are followed. Those of a write function count for the loader that called it. */
@@ -78,6 +99,16 @@ export class Caller {
     else if (parent?.isOver === false) parent.nest()
   }
 
+  join(transaction: Joined): void {
+    if (this.isOver || this.#joined.at(-1) === transaction) return
+    this.#joined = [
+      ...this.#joined.filter((other) => other !== transaction && other.state !== 'ended'),
+      transaction,
+    ]
+    // Its snapshot may be older than the load's lease.
+    if (transaction.number <= this.#transactions) this.#withhold()
+  }
+
   awaitLoad(): void {
     if (this.#awaited++ === 0 && !this.isOver) this.loader?.limiter.lend(1)
   }
@@ -86,22 +117,23 @@ export class Caller {
     if (--this.#awaited === 0 && !this.isOver) this.loader?.limiter.lend(-1)
   }
 
-  end(): void {
+  /** Gives the transactions in which it has taken part. */
+  end(): readonly Joined[] {
+    const joined = this.#joined
     this.isOver = true
+    // What a loader has read in a transaction of its own is committed data once that has ended well.
+    if (joined !== NONE && joined.some(({ state }) => state !== 'ended')) this.#withhold()
+    this.#joined = NONE
     if (this.#awaited > 0) this.loader?.limiter.lend(-1)
     if (this.#nesting !== undefined) for (const end of this.#nesting.splice(0)) end()
     // A connection that the loader opened keeps its context for as long as it lives.
     this.loader = this.#dependencies = undefined
     // Before Node 24, an enabled storage slows down every promise of the process.
     if (--callers.running === 0) callers.storage.disable()
+    return joined
   }
-}
 
-export async function asWriter<T>(write: () => T | PromiseLike<T>): Promise<T> {
-  const caller = new Caller()
-  try {
-    return await caller.run(write)
-  } finally {
-    caller.end()
+  #withhold(): void {
+    for (const load of this.loader?.loads ?? []) load.withhold()
   }
 }

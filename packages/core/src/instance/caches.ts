@@ -2,7 +2,7 @@ import type { CacheStats } from '../api/stats.js'
 import type { Tiercel } from '../api/tiercel.js'
 import { assemble, type CacheParts, type Shared } from '../cache/assemble.js'
 import { Facade } from '../cache/facade.js'
-import { checkLayer, isSameAsWritten, mergeLayers, whereOf } from '../cache/policy-schema.js'
+import { checkLayer, isSameAsWritten, type Layer, mergeLayers, whereOf } from '../cache/policy-schema.js'
 import { unrecordedTag } from '../keys/tags.js'
 import { show } from '../runtime/options.js'
 import type { Limiter } from '../source/limit/limiter.js'
@@ -19,6 +19,8 @@ interface Opened {
 /** An instance's caches, by name. */
 export class Caches {
   readonly #opened = new Map<string, Opened>()
+  /** Those that adapters keep for themselves. */
+  readonly #own = new Map<string, Pick<Opened, 'parts' | 'facade'>>()
   #hasCheckedOverrides = false
 
   constructor(
@@ -35,7 +37,7 @@ export class Caches {
   }
 
   get all(): CacheParts[] {
-    return Array.from(this.#opened.values(), ({ parts }) => parts)
+    return [...this.#opened.values(), ...this.#own.values()].map(({ parts }) => parts)
   }
 
   get limiters(): Limiter[] {
@@ -93,6 +95,14 @@ export class Caches {
     known.parts.state.dropAll('explicit')
     this.#opened.set(name, { ...known, definition, hasExtra })
     return known.facade
+  }
+
+  openOwn(name: string, policy: Layer): Facade {
+    const parts =
+      this.#own.get(name)?.parts ?? assemble(name, mergeLayers(whereOf(name), [policy]), this.shared)
+    const facade = new Facade(parts, this.owner)
+    this.#own.set(name, { parts, facade })
+    return facade
   }
 
   find(name: string): Facade | undefined {

@@ -1,17 +1,18 @@
-import type { Extension, FeedStats } from '@tiercel/invalidation'
+import type { Extension, FeedStats, OwnCache, Transaction } from '@tiercel/invalidation'
 import { type FeedRedis, REDIS } from '@tiercel/invalidation/internal'
 import { RedisUnavailableError } from '../api/errors.js'
 import type { Logger } from '../api/events.js'
 import { dial } from '../client/dial.js'
+import { SourceTransaction } from '../dependencies/transaction.js'
 import { Locks } from '../features/lock/locks.js'
 import { show } from '../runtime/options.js'
 import { ignore, type Reporter } from '../runtime/reporter.js'
-import { withTimeout } from '../runtime/timers.js'
+import { outside, withTimeout } from '../runtime/timers.js'
 import type { RedisAccess } from '../store/redis/access.js'
 import type { Outbox } from '../write/outbox.js'
 import type { Caches } from './caches.js'
 
-const CONNECT_WITHIN = 10_000
+const DIAL_WITHIN = 10_000
 
 /** The feeds and adapters that run on an instance, and what they use of it. */
 export class Extensions implements Extension {
@@ -27,7 +28,7 @@ export class Extensions implements Extension {
   constructor(
     redis: RedisAccess | undefined,
     reporter: Reporter,
-    caches: Caches,
+    private readonly caches: Caches,
     outbox: Outbox,
     closing: AbortSignal,
   ) {
@@ -53,8 +54,22 @@ export class Extensions implements Extension {
         const dialling = dial((await router.locate(key)).options, attempt.signal, ignore)
         const late = (): Error =>
           attempt.abort() ?? new RedisUnavailableError('no answer to a new connection')
-        return withTimeout(dialling, CONNECT_WITHIN, late, { unref: true })
+        return withTimeout(dialling, DIAL_WITHIN, late, { unref: true })
       },
+    }
+  }
+
+  transaction(): Transaction {
+    return new SourceTransaction()
+  }
+
+  ownCache(name: string, expireAfterWrite: number): OwnCache {
+    const policy = { expireAfterWrite, maxConcurrentLoads: Number.POSITIVE_INFINITY }
+    const cache = outside(() => this.caches.openOwn(name, policy))
+    return {
+      peek: (key) => outside(() => cache.peek(key) as string | undefined),
+      get: (key, loader, tags) =>
+        outside(() => cache.get(key, { loader, tags }) as Promise<string | undefined>),
     }
   }
 

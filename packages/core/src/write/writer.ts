@@ -1,5 +1,6 @@
 import type { Reservation, SetResult } from '../api/calls.js'
 import { Caller } from '../dependencies/caller.js'
+import { runWrite } from '../dependencies/transaction.js'
 import type { Address } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import { type Call, FILL, isOlder, refreshCall } from '../read/call.js'
@@ -72,16 +73,10 @@ export class Writer {
     isDirect = true,
   ): Promise<T> {
     const marker = await this.mark(address, isDirect)
-    let result: T
-    try {
-      result = await write(marker)
-    } catch (error) {
-      // It may have committed all the same. Its own error says more than one of ours would.
-      await marker.unmark().catch(ignore)
-      throw error
-    }
-    await marker.unmark(draft)
-    return result
+    return runWrite(
+      () => write(marker),
+      (hasSucceeded) => marker.unmark(hasSucceeded ? draft : undefined),
+    )
   }
 
   /** Invalidates the key, and keeps it from being cached until the marker is removed or this process dies. */

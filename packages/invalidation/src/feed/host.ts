@@ -9,6 +9,12 @@ export interface Evictable<K = never> {
   clear(): Promise<Delivery>
 }
 
+/** No read of it is a dependency of the loader that is calling. */
+export interface OwnCache {
+  peek(key: string): string | undefined
+  get(key: string, loader: () => Promise<string>, tags: readonly string[]): Promise<string | undefined>
+}
+
 export interface FeedStats {
   /** Whether this instance is the one that reads the feed. */
   readonly leading: boolean
@@ -43,11 +49,23 @@ export interface FeedRedis {
   connect(key: string): Promise<RedisClient>
 }
 
+/** A transaction of the source, which a driver's adapter can see and the core cannot. */
+export interface Transaction {
+  /** The loader or write function that is calling, if there is one, has sent a statement in it. */
+  join(): void
+  /** Resolves once the writes that were left open in it have been closed. `isUndone` if its own may not stand. */
+  end(isUndone: boolean): Promise<void>
+}
+
 /** What feeds and adapters need of an instance. Applications have no use for it. */
 export interface Extension {
   readonly logger: { warn(fields: object, message: string): void }
   /** The cache of this name, if this instance has one. */
   cache(name: string): Evictable | undefined
+  /** Call it before the statement that may begin a transaction. */
+  transaction(): Transaction
+  /** A cache for an adapter's own bookkeeping. It has this life and no other policy, and is left out of `stats()`. */
+  ownCache(name: string, expireAfterWrite: number): OwnCache
   /** Invalidates every cache of the namespace. */
   invalidateAll(): Promise<Delivery>
   /** Emits `error`, and logs `summary`, which must be fixed text. */
