@@ -1,0 +1,33 @@
+import type { Tiercel } from 'tiercel'
+import { checkQueryCacheOptions, type QueryCacheOptions, WHERE } from '../sql/options.js'
+import { QueryCache, type QueryCacheControls } from '../sql/query-cache.js'
+import type { Driver } from './call.js'
+import { cachingClient } from './client.js'
+import { postgres } from './dialect.js'
+import { cachingPool } from './pool.js'
+
+export type { QueryCacheOptions, TablePolicy } from '../sql/options.js'
+export type { QueryCacheControls } from '../sql/query-cache.js'
+export type { StatementReport } from '../sql/shapes.js'
+
+/** Gives a module like `pg`, whose `Client` and `Pool` cache the reads of the listed tables, and invalidate for every write. */
+export function withCache<Module extends { Client: unknown; Pool: unknown }>(
+  pg: Module,
+  tiercel: Tiercel,
+  options: QueryCacheOptions,
+): Module & QueryCacheControls {
+  // `import * as pg` has some exports only under `default`.
+  const driver: Driver = Object(pg).default ?? pg
+  if (typeof driver?.Client !== 'function' || typeof driver.Pool !== 'function')
+    throw new TypeError(`${WHERE}: its first argument is the pg module itself, and not a pool or a client`)
+  if (driver.utils === undefined) throw new TypeError(`${WHERE}: pg is too old; install pg 8.15 or later`)
+  checkQueryCacheOptions(tiercel, options)
+  const cache = new QueryCache(tiercel, options, postgres(Object.keys(options.tables)))
+  const Client = cachingClient(driver, driver.Client, cache)
+  const clientFor = (Base: Driver['Client']): Driver['Client'] => {
+    if (Base === Client || Base.prototype instanceof Client) return Base
+    return Base === driver.Client ? Client : cachingClient(driver, Base, cache)
+  }
+  const own = { ...driver, Client, Pool: cachingPool(driver, clientFor, cache), ...cache.controls }
+  return { ...pg, ...own, ...('default' in pg && { default: own }) }
+}
