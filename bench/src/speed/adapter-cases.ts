@@ -1,4 +1,5 @@
 import type { Keyv } from 'keyv'
+import type { Pool } from 'pg'
 import type { Tiercel } from 'tiercel'
 import { range } from '../workload.js'
 import type { Case, Operation, Place } from './case.js'
@@ -36,6 +37,13 @@ function direct(tiercel: Tiercel): Read {
 }
 const bare: Open = async (place) => direct(await instance(place))
 
+async function poolOf(place: Place, isCached: boolean): Promise<Pool> {
+  const { default: pg } = await import('pg')
+  const { withCache } = await import('@tiercel/adapters/pg')
+  const driver = isCached ? withCache(pg, await instance(place), { tables: { Item: {} } }) : pg
+  return new driver.Pool({ connectionString: place.postgres })
+}
+
 const drizzle =
   (isCached: boolean): Open =>
   async (place) => {
@@ -44,19 +52,16 @@ const drizzle =
       await import('drizzle-orm/pg-core'),
     ]
     const items = pgTable('Item', { id: integer(), name: text() })
-    const db = (await import('drizzle-orm/node-postgres')).drizzle(place.postgres as string)
-    if (isCached) (await import('@tiercel/adapters/drizzle')).withCache(db, await instance(place))
-    return (key) => db.select().from(items).where(eq(items.id, key)).$withCache()
+    const db = (await import('drizzle-orm/node-postgres')).drizzle(await poolOf(place, isCached))
+    return (key) => db.select().from(items).where(eq(items.id, key))
   }
 
 const prisma =
   (isCached: boolean): Open =>
   async (place) => {
     const { PrismaClient } = await import(PRISMA_CLIENT)
-    const adapter = new (await import('@prisma/adapter-pg')).PrismaPg({ connectionString: place.postgres })
-    const client = new PrismaClient({ adapter })
-    const { withCache } = await import('@tiercel/adapters/prisma')
-    const db = isCached ? withCache(client, await instance(place), { models: { Item: {} } }) : client
+    const adapter = new (await import('@prisma/adapter-pg')).PrismaPg(await poolOf(place, isCached))
+    const db = new PrismaClient({ adapter })
     return (key) => db.item.findFirst({ where: { id: key } })
   }
 

@@ -4,7 +4,7 @@ import type { PostgresServer } from '@tiercel/testbed'
 
 export const PRISMA_CLIENT = new URL('generated/client.ts', import.meta.url).href
 
-/** Makes the table and the Prisma client that the ORM adapters are timed on. */
+/** Makes the table and the Prisma client that the query cache is timed on. */
 export async function prepareDatabase(postgres: PostgresServer): Promise<PostgresServer> {
   await postgres.query(`create table "Item" (id int primary key, name text);
     insert into "Item" select n, repeat('x', 380) from generate_series(0, 200000) n`)

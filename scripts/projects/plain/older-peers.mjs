@@ -7,8 +7,6 @@ const require = createRequire(import.meta.url)
 const tiercel = createTiercel({ redis: false })
 // The refusal comes before any connection, so the address is only one that the check owns.
 const feed = { connection: process.env.REDIS_URL, tables: { users: { cache: tiercel.cache('users') } } }
-// A real client would have to be generated.
-const prisma = { _clientVersion: require('@prisma/client/package.json').version }
 
 for (const load of [(name) => import(name), require]) {
   const { followPostgres } = await load('@tiercel/invalidation/postgres')
@@ -21,8 +19,8 @@ for (const load of [(name) => import(name), require]) {
     name: 'FeedSetupError',
     message: /install @vlasky\/zongji 0\.9 or later/,
   })
-  const forPrisma = await load('@tiercel/adapters/prisma')
-  assert.throws(() => forPrisma.withCache(prisma, tiercel, { models: {} }), /Prisma 7; got Prisma 5\./)
-  const forDrizzle = await load('@tiercel/adapters/drizzle')
-  assert.throws(() => forDrizzle.withCache({}, tiercel), /install drizzle-orm 0\.45/)
+  for (const name of ['pg']) {
+    const [driver, { withCache }] = [await load(name), await load(`@tiercel/adapters/${name}`)]
+    assert.throws(() => withCache(driver, tiercel, { tables: {} }), new RegExp(`install ${name} \\d`))
+  }
 }
