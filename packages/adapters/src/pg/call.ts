@@ -18,6 +18,8 @@ export interface Config extends pg.QueryConfig {
   readonly callback?: Callback | undefined
 }
 
+type Client = pg.Client & { binary?: boolean; connectionParameters?: Pick<Config, 'query_timeout'> }
+
 /** The messages that a client hands to its query. */
 interface Handlers {
   handleRowDescription(message: { fields: Field[] }): void
@@ -43,10 +45,14 @@ export function readArguments(first: string | Config, second: unknown, third: un
   return { ...given, text, name, types, values, callback } as Config
 }
 
+export function timeoutOf(client: Client, config: Config): number {
+  return Number(config.query_timeout || client.connectionParameters?.query_timeout || 0)
+}
+
 /** A call that is not a cursor or a stream. `client` has the parsers for its result. */
 export function statementOf(
   driver: Driver,
-  client: pg.Client & { binary?: boolean; connectionParameters?: Pick<Config, 'query_timeout'> },
+  client: Client,
   { callback: _, ...given }: Config,
   send: Send,
 ): Statement<Values, RawResult, pg.QueryResult> {
@@ -55,9 +61,11 @@ export function statementOf(
     values === undefined || given.values === undefined ? given : { ...given, values: [...values] }
   const isReplayable = !(config.binary || client.binary || config.rows || Array.isArray(config.types))
   const raw = (): RawStatement<RawResult, pg.QueryResult> => ({
-    key: JSON.stringify(
-      values?.map((value) => (Buffer.isBuffer(value) ? [value.toString('base64')] : value)),
-    ),
+    get key() {
+      return JSON.stringify(
+        values?.map((value) => (Buffer.isBuffer(value) ? [value.toString('base64')] : value)),
+      )
+    },
     async fetch(text = config.text) {
       // A name stands for one text on its connection.
       const name = text === config.text ? config.name : undefined
@@ -72,7 +80,7 @@ export function statementOf(
   return {
     sql: typeof config.text === 'string' ? config.text : undefined,
     values: values ?? [],
-    hasTimeout: Boolean(config.query_timeout || client.connectionParameters?.query_timeout),
+    hasTimeout: timeoutOf(client, config) > 0,
     raw: isReplayable && values !== undefined ? raw() : undefined,
     send: () => send(config),
   }

@@ -9,6 +9,7 @@ import {
   prepare,
   readArguments,
   statementOf,
+  timeoutOf,
 } from './call.js'
 import type { Catalogue } from './catalogue.js'
 import { PgLink, type Send } from './link.js'
@@ -63,24 +64,34 @@ export function cachingClient(driver: Driver, Base: Driver['Client'], cache: PgC
       return deliver(this.#run(config), config.callback)
     }
 
-    /** The driver's queue is empty between any two of our turns. */
     override emit(event: string | symbol, ...args: unknown[]): boolean {
+      if (event === 'error') this.#link.close()
+      // The driver's queue is empty between any two of our turns.
       return event !== 'drain' && super.emit(event, ...args)
+    }
+
+    // biome-ignore lint/suspicious/noExplicitAny: it stands for both of the driver's overloads
+    override end(callback?: (error: Error) => void): any {
+      this.#link.close()
+      return callback ? super.end(callback) : super.end()
     }
 
     #run(config: Config): Promise<pg.QueryResult> {
       return new Promise((resolve, reject) => {
+        // As with the driver, the time runs from the call, and its caller does not wait for the server to finish.
+        const timeout = timeoutOf(this, config)
+        let late: Error | undefined
+        const expire = (): void => {
+          late = new Error('Query read timeout')
+          reject(late)
+        }
+        const timer = timeout > 0 ? setTimeout(expire, timeout) : undefined
         const send: Send = (each) =>
-          this.#send(each).catch((error: unknown) => {
-            // After `query_timeout` the server is still at work, and the caller is not to wait for that.
-            if (statement.hasTimeout && !(error instanceof driver.DatabaseError)) reject(error)
-            throw error
-          })
-        const statement = statementOf(driver, this, config, send)
+          late ? Promise.reject(late) : this.#send(each).finally(() => clearTimeout(timer))
         this.#connection
-          .run(statement)
+          .run(statementOf(driver, this, config, send))
           .then(resolve, reject)
-          .finally(() => this.#drained())
+          .finally(() => clearTimeout(timer) ?? this.#drained())
       })
     }
 

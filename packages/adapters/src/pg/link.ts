@@ -29,28 +29,23 @@ export class PgLink implements Link<PgSession, Catalogue> {
   constructor(
     private readonly client: pg.Client & { readyForQuery?: boolean },
     private readonly send: Send,
-    closed: () => void,
+    private readonly closed: () => void,
   ) {
     this.#ask = asking(send)
-    const change = (status: Status): void => {
-      if (this.status === 'closed') return
-      this.status = status
-      for (const wake of this.#waiting.splice(0)) wake()
-      if (status === 'closed') closed()
-    }
     client.connection.on('readyForQuery', ({ status }: { status: string }) =>
-      change(STATUSES[status] ?? 'failed'),
+      this.#change(STATUSES[status] ?? 'failed'),
     )
-    client.connection.on('end', () => change('closed'))
+    client.connection.on('end', () => this.close())
+  }
+
+  close(): void {
+    this.#change('closed')
   }
 
   /** An error is reported before the server says that it is ready. */
   async settle(): Promise<void> {
-    while (this.client.readyForQuery === false && this.status !== 'closed') await this.nextReady()
-  }
-
-  nextReady(): Promise<void> {
-    return this.status === 'closed' ? Promise.resolve() : new Promise((wake) => this.#waiting.push(wake))
+    while (this.client.readyForQuery === false && this.status !== 'closed')
+      await new Promise<void>((wake) => this.#waiting.push(wake))
   }
 
   command(text: string): Promise<unknown> {
@@ -67,5 +62,12 @@ export class PgLink implements Link<PgSession, Catalogue> {
 
   readCatalogue(): Promise<Catalogue> {
     return readCatalogue(this.#ask)
+  }
+
+  #change(status: Status): void {
+    if (this.status === 'closed') return
+    this.status = status
+    for (const wake of this.#waiting.splice(0)) wake()
+    if (status === 'closed') this.closed()
   }
 }

@@ -140,7 +140,7 @@ export class Connection<S extends Session, C, V, R> {
       return commits && !work.changes.isEmpty ? this.#commit(work, () => statement.send()) : statement.send()
     }
     work.state = 'written'
-    const returning = raw && write.returning?.(values)
+    const returning = raw && !mayCommit ? write.returning?.(values) : undefined
     const send = async (): Promise<T> => {
       if (raw === undefined || returning === undefined) return statement.send()
       const result = await raw.fetch(returning.sql).catch((error: unknown) => {
@@ -175,7 +175,8 @@ export class Connection<S extends Session, C, V, R> {
         isSent = true
         work.state = 'unknown'
         const result = await send().finally(() => link.settle())
-        if (!hasFailed) work.state = 'committed'
+        if (link.status === 'transaction') work.state = 'written'
+        else if (!hasFailed) work.state = 'committed'
         return result
       })
     } finally {
@@ -219,7 +220,8 @@ export class Connection<S extends Session, C, V, R> {
         const mayRead = isIdle || link.status === 'manual'
         const catalogue = known ?? (mayRead ? await cache.catalogues.read(session, link) : undefined)
         const planned = catalogue && cache.plan(sql, session, catalogue)
-        if (!this.#isSessionStale || !planned?.plan.usesSession || link.status === 'failed') return planned
+        if (!this.#isSessionStale || !planned?.plan.usesSession) return planned
+        if (link.status === 'failed') return planned.plan.mayCommit ? undefined : planned
         session = await this.#readSession()
       }
     } catch (error) {
