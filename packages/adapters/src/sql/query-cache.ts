@@ -3,6 +3,7 @@ import type { Tiercel } from 'tiercel'
 import { type Catalogue, Catalogues } from './catalogues.js'
 import { type Dialect, EVERYTHING, type Plan, type Session, type Statement } from './dialect.js'
 import type { QueryCacheOptions } from './options.js'
+import { type PrismaExtension, prismaExtension } from './prisma.js'
 import { Shapes, type StatementReport } from './shapes.js'
 import { Tables } from './tables.js'
 
@@ -12,6 +13,8 @@ export interface QueryCacheControls {
   explain(): StatementReport[]
   /** Invalidates every cached result in the fleet, as after a change that was made by other means. */
   clear(): ReturnType<Tiercel['invalidateTag']>
+  /** For Prisma's `$extends`. It lets the driver see which loader each query belongs to. */
+  readonly prisma: PrismaExtension
 }
 
 /** A plan, and what it was made under. */
@@ -43,7 +46,11 @@ export class QueryCache<S extends Session, C, V, R> {
   ) {
     this.tables = new Tables(tiercel, options, dialect.sizeOf)
     this.catalogues = new Catalogues(tiercel)
-    this.controls = { explain: () => this.shapes.report(), clear: () => tiercel.invalidateTag(EVERYTHING) }
+    this.controls = {
+      explain: () => this.shapes.report(),
+      clear: () => tiercel.invalidateTag(EVERYTHING),
+      prisma: prismaExtension(tiercel),
+    }
   }
 
   plan(sql: string, session: S, catalogue: Catalogue<C>): Planned<C, V, R> {

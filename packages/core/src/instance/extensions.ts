@@ -3,6 +3,7 @@ import { type FeedRedis, REDIS } from '@tiercel/invalidation/internal'
 import { RedisUnavailableError } from '../api/errors.js'
 import type { Logger } from '../api/events.js'
 import { dial } from '../client/dial.js'
+import { Caller } from '../dependencies/caller.js'
 import { SourceTransaction } from '../dependencies/transaction.js'
 import { Locks } from '../features/lock/locks.js'
 import { show } from '../runtime/options.js'
@@ -57,6 +58,10 @@ export class Extensions implements Extension {
         return withTimeout(dialling, DIAL_WITHIN, late, { unref: true })
       },
     }
+  }
+
+  get hasCaller(): boolean {
+    return Caller.current() !== undefined
   }
 
   transaction(): Transaction {

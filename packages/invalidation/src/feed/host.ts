@@ -62,6 +62,8 @@ export interface Extension {
   readonly logger: { warn(fields: object, message: string): void }
   /** The cache of this name, if this instance has one. */
   cache(name: string): Evictable | undefined
+  /** Whether the present async context is that of a running loader or write function. */
+  readonly hasCaller: boolean
   /** Call it before the statement that may begin a transaction. */
   transaction(): Transaction
   /** A cache for an adapter's own bookkeeping. It has this life and no other policy, and is left out of `stats()`. */
