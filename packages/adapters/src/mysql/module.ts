@@ -1,0 +1,28 @@
+import { WHERE } from '../sql/options.js'
+
+export interface DriverModule {
+  createConnection(options: unknown): object | Promise<object>
+  readonly [name: string]: unknown
+}
+
+/** `mark` is a function that only this driver exports. */
+export function checkModule(given: unknown, name: string, mark: string): DriverModule {
+  const driver = exportsOf(given)
+  if (typeof driver.createConnection !== 'function' || typeof driver[mark] !== 'function')
+    throw new TypeError(
+      `${WHERE}: its first argument is the ${name} module itself, and not a pool or another driver`,
+    )
+  if ('explain' in driver)
+    throw new TypeError(`${WHERE}: this module has a cache already; pass ${name} itself`)
+  return driver
+}
+
+/** `import * as driver` has some exports only under `default`, and others only beside it. */
+function exportsOf(given: unknown): DriverModule {
+  return { ...Object(given).default, ...Object(given) }
+}
+
+export function withExports<Module extends object, Own>(given: Module, own: Own): Module & Own {
+  const all = { ...exportsOf(given), ...given, ...own }
+  return 'default' in given ? Object.assign(all, { default: all }) : all
+}
