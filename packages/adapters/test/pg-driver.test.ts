@@ -97,6 +97,21 @@ describe.each(['pool', 'client'])('through a %s', (kind) => {
   })
 })
 
+test('a refresh does not wait for its connection behind a read that has joined it', async () => {
+  const { connect } = await shop.service({
+    tables: { products: { expireAfterWrite: 400, refreshAfterWrite: 1 } },
+  })
+  const client = await connect()
+  await price(client)
+  await client.query('select pg_sleep(0.01)')
+  const [first, , second] = await Promise.all([
+    price(client),
+    client.query('select pg_sleep(0.5)'),
+    price(client),
+  ])
+  expect([first, second]).toEqual([10, 10])
+})
+
 test("a hit takes no connection, and has the parsers of the pool's clients", async () => {
   const { pool } = await shop.service({ pool: { max: 1 } })
   pool.on('connect', (client) => client.setTypeParser(23, (text) => `int ${text}`))

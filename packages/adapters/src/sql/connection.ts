@@ -55,6 +55,8 @@ export class Connection<S extends Session, C, V, R> {
 
   /** Runs `fetch` for a load that was planned elsewhere, unless this connection would see something else. */
   fetchFor({ session }: Planned<C, V, R>, fetch: () => Promise<R>): Promise<R | undefined> {
+    // A statement ahead of it may be waiting for this very load.
+    if (!this.isQuiet) return Promise.resolve(undefined)
     return this.inTurn(async () => {
       if (this.link.status !== 'idle') return undefined
       if (this.#isSessionStale) await this.#readSession()
@@ -86,7 +88,7 @@ export class Connection<S extends Session, C, V, R> {
     const { cache, link } = this
     const planned = await this.#plan(statement.sql)
     // The driver has its own error for this.
-    if (link.status === 'closed') return statement.send()
+    if (link.status === 'closed') return statement.send(undefined)
     const plan = planned?.plan ?? (statement.sql === undefined ? UNKNOWN_TEXT : NO_CATALOGUE)
     let outcome: string | false = plan.read !== undefined && 'it ran in a transaction'
     if (planned !== undefined && plan.read !== undefined && link.status === 'idle') {
@@ -137,12 +139,14 @@ export class Connection<S extends Session, C, V, R> {
     if (changesCatalogue) work.changes.add([CATALOGUE])
     if (write === undefined) {
       const commits = mayCommit || link.status === 'idle'
-      return commits && !work.changes.isEmpty ? this.#commit(work, () => statement.send()) : statement.send()
+      return commits && !work.changes.isEmpty
+        ? this.#commit(work, () => statement.send(plan))
+        : statement.send(plan)
     }
     work.state = 'written'
     const returning = raw && !mayCommit ? write.returning?.(values) : undefined
     const send = async (): Promise<T> => {
-      if (raw === undefined || returning === undefined) return statement.send()
+      if (raw === undefined || returning === undefined) return statement.send(plan)
       const result = await raw.fetch(returning.sql).catch((error: unknown) => {
         work.changes.add(write.tags(values), write)
         throw error
@@ -215,6 +219,9 @@ export class Connection<S extends Session, C, V, R> {
     const isIdle = link.status === 'idle'
     try {
       let session = this.session ?? (await this.#readSession())
+      const last = cache.catalogues.last(session)
+      const early = last && cache.plan(sql, session, last)
+      if (early?.plan.readsPrevious) return early
       for (;;) {
         const known = isIdle ? cache.catalogues.fresh(session) : cache.catalogues.last(session)
         const mayRead = isIdle || link.status === 'manual'

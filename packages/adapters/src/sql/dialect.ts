@@ -53,6 +53,8 @@ export interface Plan<V, R> {
   readonly usesSession: boolean
   /** Whether, inside a transaction, it may make changes lasting: those of the transaction, or its own. */
   readonly mayCommit: boolean
+  /** Whether it only reports on the statement before it, so that none of ours may come between them. */
+  readonly readsPrevious?: boolean | undefined
   readonly changesSession: boolean
   readonly changesCatalogue: boolean
 }
@@ -96,7 +98,7 @@ export interface Statement<V, R, T> {
   /** Missing where its result is streamed, or cannot be replayed for another reason. */
   readonly raw: RawStatement<R, T> | undefined
   /** Sends it as it was given. */
-  send(): Promise<T>
+  send(plan: Plan<V, R> | undefined): Promise<T>
 }
 
 export interface RawStatement<R, T> {
