@@ -7,6 +7,7 @@ import pg from 'pg'
 import type { ContenderName } from '../contenders.js'
 import { Forked } from '../forked.js'
 import { machineTime, range } from '../workload.js'
+import { ORMS, type OrmName } from './orms.js'
 import { chart, toHtml } from './report.js'
 import { byScenario, judge, judgeAvalanche, type Result, toMarkdown } from './result.js'
 import { SCENARIOS, type Scenario, smallDatabase } from './scenarios.js'
@@ -34,7 +35,7 @@ const flags = values as Record<string, unknown> as Record<keyof typeof TEXTS | '
 const [rate, processes, seconds, rows, maxSize, queryMs] = Object.keys(NUMBERS).map((name) =>
   Number(flags[name as keyof typeof NUMBERS]),
 ) as [number, number, number, number, number, number]
-const ALL: ContenderName[] = [
+const ALL: (ContenderName | OrmName)[] = [
   'no cache',
   'Redis cache-aside',
   'layered-loader',
@@ -42,6 +43,7 @@ const ALL: ContenderName[] = [
   'cacheable',
   'Tiercel, doubleDelete 0',
   'Tiercel',
+  ...(Object.keys(ORMS) as OrmName[]),
 ]
 const contenders = ALL.filter((name) => new RegExp(flags.only, 'i').test(name))
 const scenarios = SCENARIOS.filter(({ name }) => new RegExp(flags.scenario, 'i').test(name))
@@ -57,7 +59,8 @@ if (
 
 const SAMPLE_MS = 100
 const CONNECTIONS = 20
-const COUNT = `select coalesce(sum(calls), 0)::int as calls from pg_stat_statements where query like 'select id::text%'`
+const COUNT = `select coalesce(sum(calls), 0)::int as calls from pg_stat_statements 
+  where query like 'select id::text%' or query ilike 'select % from "products" %'`
 await using redis = await startRedis()
 await using postgres = await startPostgres({
   args: [
@@ -88,11 +91,15 @@ async function measure(
   await db.query(
     `truncate products; insert into products select n, 1, repeat('x', 360) from generate_series(0, ${rows - 1}) n`,
   )
-  const { clearAt, isCold, length = 1 } = scenario
+  const { clearAt, isCold, isOrm, length = 1 } = scenario
   const ms = seconds * 1000 * length
   const pace =
     clearAt === undefined
-      ? { rate: rate / processes, connections: CONNECTIONS, queryMs: scenario.queryMs ?? queryMs }
+      ? {
+          rate: rate / processes / (isOrm ? 2 : 1),
+          connections: CONNECTIONS,
+          queryMs: scenario.queryMs ?? queryMs,
+        }
       : smallDatabase(rows, ms / 1000, processes)
   await Promise.all(services.map((service) => service.ask({ prepare: scenario, pace, prefix })))
   const startAt = machineTime() + 50
@@ -125,11 +132,19 @@ async function measure(
 }
 
 /** Without a cache there is nothing to clear, and the small database would never catch up. */
-const scenariosOf = (contender: ContenderName): Scenario[] =>
-  scenarios.filter(({ clearAt }) => clearAt === undefined || contender !== 'no cache')
+const scenariosOf = (contender: string): Scenario[] =>
+  scenarios.filter(
+    ({ clearAt, isOrm = false }) =>
+      isOrm === contender in ORMS && (clearAt === undefined || contender !== 'no cache'),
+  )
 
+const [hasHexpire] = await redis.client.command('INFO', 'hexpire')
 const results: Result[] = []
-for (const contender of contenders) {
+for (const contender of contenders.filter((name) => scenariosOf(name).length > 0)) {
+  if (contender === 'Drizzle, own cache' && !hasHexpire) {
+    console.error(`${contender}: left out, since it needs Redis 7.4`)
+    continue
+  }
   const input = {
     contender,
     redis: redis.url,
@@ -151,7 +166,7 @@ for (const contender of contenders) {
 }
 await db.end()
 
-const method = `${processes} processes, ${rate} requests a second in all, ${rows} rows, ${maxSize} local entries each, ${queryMs} ms a query. PostgreSQL counts the queries. In the avalanche, the database needs two thirds of the run to load each row once, and reads come ten times as fast.`
+const method = `${processes} processes, ${rate} requests a second in all, ${rows} rows, ${maxSize} local entries each, ${queryMs} ms a query. PostgreSQL counts the queries. In the avalanche, the database needs two thirds of the run to load each row once, and reads come ten times as fast. Through an ORM, requests come half as fast, and a query takes no added time.`
 const files = {
   'pressure.md': toMarkdown(results),
   'pressure.json': JSON.stringify({ method, results }),

@@ -8,8 +8,15 @@ const COLOURS: Record<string, string> = {
   cacheable: '#cc79a7',
   'Redis cache-aside': '#e6b800',
   'no cache': '#888888',
+  'Drizzle, no cache': '#888888',
+  'Drizzle, own cache': '#009e73',
+  'Drizzle, Tiercel': '#d55e00',
+  'Drizzle, Tiercel, doubleDelete 0': '#7a3500',
+  'TypeORM, own cache': '#0072b2',
+  'TypeORM, own, removed by hand': '#cc79a7',
+  'TypeORM, Tiercel': '#e6b800',
 }
-const [WIDTH, HEIGHT] = [860, 300]
+const [WIDTH, HEIGHT] = [900, 300]
 const PLOT = { left: 60, right: 620, top: 44, bottom: 260 }
 
 const escapeHtml = (text: unknown): string =>

@@ -17,6 +17,8 @@ export interface Scenario {
   readonly clearAt?: number
   /** As a multiple of the `--seconds` flag. */
   readonly length?: number
+  /** Requests go through an ORM, at half the rate, and a query takes no added time. Its contenders are those of `orms.ts`. */
+  readonly isOrm?: boolean
 }
 
 export const SCENARIOS: Scenario[] = [
@@ -28,6 +30,7 @@ export const SCENARIOS: Scenario[] = [
   { name: 'Mass expiry', skew: 0.8, writes: 0, lifeMs: 3000, length: 1.4 },
   { name: 'Made-up keys', skew: 1.2, writes: 0, madeUp: 0.5 },
   { name: 'Redis outage', skew: 1.2, writes: 0.02, outage: [0.15, 0.65], length: 2 },
+  { name: 'Through an ORM', skew: 1.2, writes: 0.02, length: 3, isOrm: true },
   { name: 'Avalanche', skew: 0, writes: 0, clearAt: 1 / 30, length: 10 },
 ]
 

@@ -1,5 +1,6 @@
+import type { QueryCacheControls } from '@tiercel/adapters/pg'
 import type { Keyv } from 'keyv'
-import type { Pool } from 'pg'
+import type pg from 'pg'
 import type { Tiercel } from 'tiercel'
 import { range } from '../workload.js'
 import type { Case, Operation, Place } from './case.js'
@@ -37,11 +38,10 @@ function direct(tiercel: Tiercel): Read {
 }
 const bare: Open = async (place) => direct(await instance(place))
 
-async function poolOf(place: Place, isCached: boolean): Promise<Pool> {
-  const { default: pg } = await import('pg')
+async function driverOf(place: Place, isCached: boolean): Promise<typeof pg & Partial<QueryCacheControls>> {
+  const { default: bare } = await import('pg')
   const { withCache } = await import('@tiercel/adapters/pg')
-  const driver = isCached ? withCache(pg, await instance(place), { tables: { Item: {} } }) : pg
-  return new driver.Pool({ connectionString: place.postgres })
+  return isCached ? withCache(bare, await instance(place), { tables: { Item: {} } }) : bare
 }
 
 const drizzle =
@@ -52,7 +52,8 @@ const drizzle =
       await import('drizzle-orm/pg-core'),
     ]
     const items = pgTable('Item', { id: integer(), name: text() })
-    const db = (await import('drizzle-orm/node-postgres')).drizzle(await poolOf(place, isCached))
+    const pool = new (await driverOf(place, isCached)).Pool({ connectionString: place.postgres })
+    const db = (await import('drizzle-orm/node-postgres')).drizzle(pool)
     return (key) => db.select().from(items).where(eq(items.id, key))
   }
 
@@ -60,8 +61,11 @@ const prisma =
   (isCached: boolean): Open =>
   async (place) => {
     const { PrismaClient } = await import(PRISMA_CLIENT)
-    const adapter = new (await import('@prisma/adapter-pg')).PrismaPg(await poolOf(place, isCached))
-    const db = new PrismaClient({ adapter })
+    const driver = await driverOf(place, isCached)
+    const pool = new driver.Pool({ connectionString: place.postgres })
+    const adapter = new (await import('@prisma/adapter-pg')).PrismaPg(pool)
+    const client = new PrismaClient({ adapter })
+    const db = driver.prisma ? client.$extends(driver.prisma) : client
     return (key) => db.item.findFirst({ where: { id: key } })
   }
 
