@@ -1,5 +1,7 @@
 import { hash } from 'node:crypto'
 import type { Session } from '../sql/dialect.js'
+import type { Uses } from './catalogue.js'
+import { qualified, usesOf } from './catalogue-sql.js'
 import type { Ask } from './values.js'
 
 export interface PgSession extends Session {
@@ -8,10 +10,23 @@ export interface PgSession extends Session {
   readonly role: string
   /** The search path as resolved, with `pg_catalog` in its place, and without the temporary schema. */
   readonly schemas: readonly string[]
-  /** The names of its temporary relations, which hide all others. */
-  readonly temporary: readonly string[]
+  readonly isStandby: boolean
+  /** `null` while it has no temporary relation. */
+  readonly temporary: Temporary | null
   /** Each of `SETTINGS`. */
   readonly settings: Readonly<Record<string, string | null>>
+}
+
+/** A session's temporary relations, which are in no catalogue that others share. */
+export interface Temporary {
+  /** For each by name, whether a write to it changes no other relation. */
+  readonly relations: readonly (readonly [name: string, isPlain: boolean])[]
+  /** Whether they hide all others, as they do unless the search path names `pg_temp`. */
+  readonly areFirst: boolean
+  /** Whether one inherits, so that its rows show in another table. */
+  readonly hasChild: boolean
+  /** By their queries, defaults and constraints. */
+  readonly uses: Uses
 }
 
 /** The settings, in lower case, that change what a statement means, what it gives, or which triggers it fires. */
@@ -43,21 +58,32 @@ export const SETTINGS: readonly string[] = [
   ...['gin_fuzzy_search_limit', 'session_replication_role'],
 ]
 
+const TEMPORARY = `
+  select json_build_object(
+    'relations', json_agg(json_build_array(relname,
+      not relhasrules and not relrowsecurity and not relhassubclass
+      and not exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal)
+    ) order by relname),
+    'areFirst', starts_with((current_schemas(true))[1], 'pg_temp_'),
+    'hasChild', exists (select from pg_inherits where inhrelid in (select oid from own)),
+    'uses', ${usesOf('ev_action', 'pg_rewrite', 'ev_class in (select oid from own)')}
+      || ${usesOf('adbin', 'pg_attrdef', 'adrelid in (select oid from own)')}
+      || ${usesOf('conbin', 'pg_constraint', 'conrelid in (select oid from own)')}
+  ) from own c having count(*) > 0`
+
 // A server that was cloned or restored has its origin's system identifier, but not its start.
-const SESSION = `
+const SESSION = qualified(`
+  with own as (select * from pg_class where relnamespace = pg_my_temp_schema())
   select
-    pg_catalog.concat_ws(
-      ' ', pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex'),
-      pg_catalog.current_setting('port'), pg_catalog.current_database()
+    concat_ws(
+      ' ', encode(timestamptz_send(pg_postmaster_start_time()), 'hex'), current_setting('port'), current_database()
     ) as database,
-    pg_catalog.current_database()::text as name,
-    current_user::text as role,
-    pg_catalog.to_json(pg_catalog.current_schemas(true)) as schemas,
-    case when pg_catalog.pg_my_temp_schema() = 0 then '[]' else (
-      select coalesce(pg_catalog.json_agg(relname order by relname), '[]') from pg_catalog.pg_class
-      where relnamespace = pg_catalog.pg_my_temp_schema()
-    ) end as temporary,
-    pg_catalog.json_build_object(${SETTINGS.map((name) => `'${name}', pg_catalog.current_setting('${name}', true)`).join(', ')}) as settings`
+    current_database() as name,
+    current_user as role,
+    to_json(current_schemas(true)) as schemas,
+    pg_is_in_recovery() as "isStandby",
+    case when pg_my_temp_schema() <> 0 then (${TEMPORARY}) end as temporary,
+    json_build_object(${SETTINGS.map((name) => `'${name}', current_setting('${name}', true)`).join(', ')}) as settings`)
 
 export async function readSession(ask: Ask): Promise<PgSession> {
   const [row] = (await ask(SESSION)) as [Omit<PgSession, 'key'>]
