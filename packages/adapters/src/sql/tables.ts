@@ -4,6 +4,7 @@ import { EVERYTHING, type Read } from './dialect.js'
 import type { QueryCacheOptions } from './options.js'
 
 const MOST_BYTES = 1024 * 1024
+const MOST_RETRIES = 3
 /** Stored in place of a result that is too large, so that what is built from that still follows its rows. */
 const TOO_LARGE = false
 
@@ -65,7 +66,11 @@ export class Tables<V, R> {
       return this.sizeOf(result) > this.#maxBytes ? TOO_LARGE : result
     }
     try {
-      const entry = await cache.getEntry(hash('sha256', key, 'base64url'), { loader, expireAfterWrite })
+      const id = hash('sha256', key, 'base64url')
+      let entry = await cache.getEntry(id, { loader, expireAfterWrite })
+      // The load that it joined had no connection to ask on.
+      for (let tries = 0; entry === undefined && own === undefined && tries < MOST_RETRIES; tries++)
+        entry = await cache.getEntry(id, { loader, expireAfterWrite })
       if (entry?.value === TOO_LARGE) outcome = 'its result is larger than maxBytes'
       else if (
         entry !== undefined &&
