@@ -1,6 +1,7 @@
 import type { Call } from '../mysql/connection.js'
+import { NO_BACKSLASH_ESCAPES } from '../mysql/link.js'
 import { pack } from '../mysql/result.js'
-import { snapshot } from '../mysql/values.js'
+import { type Snapshot, snapshot } from '../mysql/values.js'
 import type { Command, DriverConnection, Method, Param, Reject, Resolve } from './internals.js'
 import type { MariadbWire } from './wire.js'
 
@@ -13,7 +14,22 @@ export type Answer = (resolve: Resolve, reject: Reject) => void
 const FORMATTING = ['namedPlaceholders', 'arrayParenthesis', 'permitSetMultiParamEntries']
 
 /** A call of one of the driver's methods, or with `prepared`, of a statement that the caller has prepared. */
-export function callOf(wire: MariadbWire, kind: Kind, given: Param, prepared?: object): Call<Answer> {
+export interface Arguments {
+  readonly kind: Kind
+  readonly param: Param
+  readonly prepared: object | undefined
+  /** Of its values. Without it, the result is not cached. */
+  readonly copy: Snapshot | undefined
+}
+
+/** The caller may change its values while the call waits for its turn. */
+export function copyArguments(kind: Kind, given: Param, prepared?: object): Arguments {
+  const copy = kind === 'batch' ? undefined : snapshot(given.values)
+  const param: Param = copy === undefined ? given : Object.create(given, { values: { value: copy.values } })
+  return { kind, param, prepared, copy }
+}
+
+export function callOf(wire: MariadbWire, { kind, param, prepared, copy }: Arguments): Call<Answer> {
   const { base, driver } = wire
   const execute = (statement: object | null): Method =>
     function (this: DriverConnection, param, resolve, reject) {
@@ -21,9 +37,6 @@ export function callOf(wire: MariadbWire, kind: Kind, given: Param, prepared?: o
     }
   const method = prepared === undefined ? base[kind] : execute(prepared)
   const isPrepared = kind !== 'query'
-  // The caller may change its values while the call waits for its turn.
-  const copy = kind === 'batch' ? undefined : snapshot(given.values)
-  const param: Param = copy === undefined ? given : Object.create(given, { values: { value: copy.values } })
   return {
     isPrepared,
     // The server enforces this driver's timeouts.
@@ -36,7 +49,9 @@ export function callOf(wire: MariadbWire, kind: Kind, given: Param, prepared?: o
         Reflect.get(param.opts ?? {}, name),
       ])
       return {
-        key: `${wire.format} ${isPrepared} ${flags} ${copy.key}`,
+        get key() {
+          return `${wire.format} ${isPrepared} ${flags} ${copy.key()}`
+        },
         fetch: async () => pack(await wire.record(method, param)),
         replay: (result) => (resolve, reject) =>
           wire.replay(wire.make(isPrepared ? execute(null) : base.query, param, resolve, reject), result),
@@ -74,7 +89,7 @@ function queryText(wire: MariadbWire, param: Param): string | undefined {
   const text = textOf(param)
   if (!text || param.values === undefined) return text
   // It makes a literal of every value, and the server can take one for code only where the two differ on what is quoted.
-  if (!/[\\#]|--|\/[*/]/.test(text)) return text
+  if (!(wire.flags & NO_BACKSLASH_ESCAPES) && !/[\\#]|--|\/[*/]/.test(text)) return text
   const hasStream = Object.values(Object(param.values))
     .concat(param.values)
     .some((value) => Object(value).pipe)

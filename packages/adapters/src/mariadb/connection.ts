@@ -1,20 +1,29 @@
 import { MysqlConnection, type Shared } from '../mysql/connection.js'
 import { WHERE } from '../sql/options.js'
-import { callOf, callOfCommand, type Kind } from './call.js'
+import { callOf, callOfCommand, copyArguments, type Kind } from './call.js'
 import type { Command, DriverConnection, Param, Reject, Resolve } from './internals.js'
 import { MariadbWire } from './wire.js'
 
-/** A pool's way to carry on a call, by its options, on the connection that the call is given. */
-export const handovers = new WeakMap<
-  object,
-  (connection: CachingConnection, run: () => void, resolve: Resolve, reject: Reject) => void
->()
+/** How a pool carries on a call once it has a connection. `run` does so in the usual way. */
+export type Handover = (
+  connection: CachingConnection,
+  run: () => void,
+  resolve: Resolve,
+  reject: Reject,
+) => void
+
+/** By the options of the call. */
+export const handovers = new WeakMap<object, Handover>()
+
+export const OLDEST = '3.4'
 
 const adopted = new WeakMap<DriverConnection, CachingConnection>()
 
 export function adoptConnection(driver: DriverConnection, shared: Shared): CachingConnection {
   if (typeof driver?.prepareExecute !== 'function' || typeof driver.addCommandQueue !== 'function')
-    throw new TypeError(`${WHERE}: this release of mariadb is not supported; install mariadb 3.4 or later`)
+    throw new TypeError(
+      `${WHERE}: this release of mariadb is not supported; install mariadb ${OLDEST} or later`,
+    )
   const connection = adopted.get(driver) ?? new CachingConnection(driver, shared)
   adopted.set(driver, connection)
   return connection
@@ -64,7 +73,7 @@ export class CachingConnection {
   #call(kind: Kind, param: Param, resolve: Resolve, reject: Reject, prepared?: object): void {
     const run = (): void =>
       void this.connection
-        .run(callOf(this.wire, kind, param, prepared))
+        .run(callOf(this.wire, copyArguments(kind, param, prepared)))
         .then((answer) => answer(resolve, reject))
         .catch(reject)
     const handover = param.opts && handovers.get(param.opts)

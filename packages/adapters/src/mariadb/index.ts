@@ -4,7 +4,7 @@ import { checkFeed, type FeedControls, feedOptions } from '../mysql/feed.js'
 import { checkModule, type DriverModule, withExports } from '../mysql/module.js'
 import { type QueryCacheOptions, WHERE } from '../sql/options.js'
 import type { QueryCacheControls } from '../sql/query-cache.js'
-import { adoptConnection } from './connection.js'
+import { adoptConnection, OLDEST } from './connection.js'
 import { type DriverCluster, type DriverPool, innerOf, type PublicConnection } from './internals.js'
 import { adoptCluster, adoptPool } from './pool.js'
 import { MariadbWire } from './wire.js'
@@ -27,7 +27,7 @@ export function withCache<Module extends { createConnection: unknown; createPool
   tiercel: Tiercel,
   options: QueryCacheOptions,
 ): Module & QueryCacheControls & FeedControls {
-  const driver = checkModule(mariadb, 'mariadb', 'importFile') as Driver
+  const driver = checkModule(mariadb, 'mariadb', OLDEST, [['importFile']]) as Driver
   // The two APIs have the same exports, and this one takes a callback.
   if (driver.importFile.length > 1)
     throw new TypeError(

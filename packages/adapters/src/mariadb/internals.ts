@@ -80,6 +80,7 @@ export interface DriverPool extends EventEmitter {
   execute: PoolMethod
   batch: PoolMethod
   idleConnections(): number
+  totalConnections(): number
 }
 
 export interface DriverCluster {

@@ -1,4 +1,4 @@
-import { type Grant, readGrants } from './grants.js'
+import { type Grant, readAllGrants, readGrants } from './grants.js'
 import { isNamed, type Listing } from './listing.js'
 import { type Event, type Name, type References, referencesOf } from './references.js'
 import { type Ask, asText } from './result.js'
@@ -86,7 +86,7 @@ export async function readVersion(ask: Ask, { names }: Listing): Promise<string>
       isListed,
     ),
   ].map((each) => `(${select(`sum(crc32(concat_ws(0x00, ${each.columns.map(asText).join(', ')})))`, each)})`)
-  return digest([await ask(`select ${sums.join(', ')} limit 1`), await readGrants(ask)])
+  return digest([await ask(`select ${sums.join(', ')} limit 1`), await readAllGrants(ask)])
 }
 
 export async function readCatalogue(ask: Ask, settings: Settings): Promise<Catalogue> {

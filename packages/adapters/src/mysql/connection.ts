@@ -1,11 +1,11 @@
 import type { Tiercel } from 'tiercel'
 import { Connection } from '../sql/connection.js'
-import type { RawStatement, Statement } from '../sql/dialect.js'
+import type { Plan, RawStatement, Statement } from '../sql/dialect.js'
 import { checkQueryCacheOptions, type QueryCacheOptions } from '../sql/options.js'
 import { type Planned, QueryCache } from '../sql/query-cache.js'
 import { type Catalogue, listedIn } from './catalogue.js'
 import { type Circumstances, type MysqlPlan, mysql } from './dialect.js'
-import { MysqlLink, type Wire } from './link.js'
+import { MysqlLink, NO_BACKSLASH_ESCAPES, type Wire } from './link.js'
 import { Listing } from './listing.js'
 import type { RawResult } from './result.js'
 import type { MysqlSession } from './session.js'
@@ -34,12 +34,12 @@ export interface Call<T> {
   send(): Promise<T>
 }
 
-const NO_BACKSLASH_ESCAPES = 512
 const ANY_EFFECT: Effects = { mayHideTables: true, awaitsTransaction: false }
 
 /** Stands between a connection of either driver and its callers. */
 export class MysqlConnection {
   readonly core: Connection<MysqlSession, Catalogue, Circumstances, RawResult>
+  onClosed: (() => void) | undefined
   readonly #link: MysqlLink
   /** A prepared statement keeps the database and the settings under which it was prepared, and drivers reuse them. */
   readonly #preparations = new Set<string | undefined>()
@@ -53,6 +53,10 @@ export class MysqlConnection {
   ) {
     this.#link = new MysqlLink(wire, shared.listing)
     this.core = new Connection(shared.cache, this.#link)
+  }
+
+  get isClosed(): boolean {
+    return this.wire.isClosed
   }
 
   run<T>(call: Call<T>): Promise<T> {
@@ -74,7 +78,7 @@ export class MysqlConnection {
       get hasTimeout() {
         return call.hasTimeout && !link.isLocked
       },
-      send: () => this.#send(call, sql()),
+      send: (plan) => this.#send(call, plan),
     }
     return this.core.run(statement)
   }
@@ -112,6 +116,7 @@ export class MysqlConnection {
   }
 
   closed(): void {
+    this.onClosed?.()
     this.core.reset(async () => {}).catch(() => {})
   }
 
@@ -132,8 +137,13 @@ export class MysqlConnection {
     const raw = call.raw()
     return (
       raw && {
-        key: raw.key,
-        fetch: () => {
+        get key() {
+          return raw.key
+        },
+        fetch: async () => {
+          // A refresh comes later than the check that let its statement be cached.
+          const refusal = this.#refusalOf(call)
+          if (refusal !== undefined) throw new Error(`a query's result was not refreshed, since ${refusal}`)
           if (call.isPrepared) this.#notePrepared(this.core.session)
           return raw.fetch()
         },
@@ -150,15 +160,12 @@ export class MysqlConnection {
     this.#escapings.add(this.wire.flags & NO_BACKSLASH_ESCAPES)
   }
 
-  async #send<T>(call: Call<T>, sql: string | undefined): Promise<T> {
+  async #send<T>(call: Call<T>, plan: Plan<Circumstances, RawResult> | undefined): Promise<T> {
     const { cache, listing } = this.shared
     const { session } = this.core
     const link = this.#link
     const catalogue = session && cache.catalogues.last(session)
-    const planned =
-      session && catalogue && sql !== undefined ? cache.plan(sql, session, catalogue) : undefined
-    const plan = planned?.plan as MysqlPlan | undefined
-    const effects = plan?.effects ?? ANY_EFFECT
+    const { effects = ANY_EFFECT } = (plan ?? {}) as Partial<MysqlPlan>
     const unsent = this.#unsent
     this.#unsent = undefined
     if (effects.looksBack) await unsent?.fetch().catch(() => {})

@@ -54,6 +54,7 @@ function plan(sql: string, session: MysqlSession, catalogue: Catalogue, listing:
     read: typeof read === 'object' ? read : undefined,
     write: isWrite ? { tags: () => tags, wide: tags, isPlain: parts.length === 1 && !mayCommit } : undefined,
     usesSession: dependsOnMode || usesTables || reach.runsRoutine,
+    readsPrevious: any('looksBack') && !usesTables && !isWrite,
     mayCommit,
     changesSession: any('changesSession') || reach.runsRoutine,
     changesCatalogue: any('changesCatalogue'),

@@ -6,6 +6,7 @@ export interface Grant {
   /** As for LIKE. `null` stands for all databases. */
   readonly pattern: string | null
   readonly grantee: string
+  readonly privileges: string
   readonly hasTrigger: boolean
 }
 
@@ -21,9 +22,15 @@ export async function readGrants(ask: Ask): Promise<Grant[]> {
     return {
       ...{ isRevoked: verb === 'REVOKE', pattern: on === '*' ? null : name },
       grantee: grantee.replace(/[`"']/g, ''),
+      privileges,
       hasTrigger: /\b(?:TRIGGER|ALL PRIVILEGES)\b/.test(privileges),
     }
   })
+}
+
+/** All of the user's grants, without what depends on the session's quoting and character set. */
+export async function readAllGrants(ask: Ask): Promise<string> {
+  return (await ask('show grants')).join().replace(/[^ -~]|[?`"']/g, '')
 }
 
 /** Without this, the server leaves a database's triggers out of its catalogue, and gives no error. */

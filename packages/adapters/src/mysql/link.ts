@@ -18,7 +18,7 @@ export interface Wire {
   query(sql: string): Promise<Packets>
 }
 
-const [IN_TRANSACTION, AUTOCOMMIT] = [1, 2]
+export const [IN_TRANSACTION, AUTOCOMMIT, NO_BACKSLASH_ESCAPES] = [1, 2, 512]
 /** An unknown database, an unknown table, and two kinds of denied access. None is given for a temporary table. */
 const NOT_TEMPORARY = [1049, 1146, 1044, 1142]
 
@@ -33,7 +33,7 @@ export class MysqlLink implements Link<MysqlSession, Catalogue> {
   #settings: Settings | undefined
   #login: { readonly account: string; readonly grants: readonly Grant[] } | undefined
   /** The server cannot list temporary tables, so it is asked about each name that may be one. */
-  #mayBeTemporary: Name[] = []
+  readonly #mayBeTemporary = new Map<string, Name>()
   readonly #ask: Ask
 
   constructor(
@@ -60,7 +60,7 @@ export class MysqlLink implements Link<MysqlSession, Catalogue> {
 
   suspect(tables: readonly Name[]): void {
     for (const { schema = this.#settings?.schema, name } of tables)
-      this.#mayBeTemporary.push({ schema, name })
+      this.#mayBeTemporary.set(quoted({ schema, name }), { schema, name })
   }
 
   /** After a reset, or a change of user. Temporary tables are looked for again in any case. */
@@ -83,11 +83,9 @@ export class MysqlLink implements Link<MysqlSession, Catalogue> {
     const { account } = settings
     this.#settings = settings
     if (this.#login?.account !== account) this.#login = { account, grants: await readGrants(this.#ask) }
-    const found = []
-    for (const table of new Map(this.#mayBeTemporary.map((each) => [quoted(each), each])).values())
-      if (await this.#isTemporary(table)) found.push(table)
-    this.#mayBeTemporary = found
-    const temporary = found.map(({ name }) => name.toLowerCase()).sort()
+    for (const [key, table] of this.#mayBeTemporary)
+      if (!(await this.#isTemporary(table))) this.#mayBeTemporary.delete(key)
+    const temporary = Array.from(this.#mayBeTemporary.values(), ({ name }) => name.toLowerCase()).sort()
     return sessionOf(settings, { grants: this.#login.grants, temporary }, this.listing.names)
   }
 

@@ -5,12 +5,20 @@ export interface DriverModule {
   readonly [name: string]: unknown
 }
 
-/** `mark` is a function that only this driver exports. */
-export function checkModule(given: unknown, name: string, mark: string): DriverModule {
+/** Of `marks`, a module of this driver exports all in one list, unless it is much older than `oldest`. */
+export function checkModule(
+  given: unknown,
+  name: string,
+  oldest: string,
+  marks: readonly string[][],
+): DriverModule {
   const driver = exportsOf(given)
-  if (typeof driver.createConnection !== 'function' || typeof driver[mark] !== 'function')
+  if (
+    typeof driver.createConnection !== 'function' ||
+    !marks.some((all) => all.every((mark) => mark in driver))
+  )
     throw new TypeError(
-      `${WHERE}: its first argument is the ${name} module itself, and not a pool or another driver`,
+      `${WHERE}: its first argument is the ${name} module itself, and not a pool or another driver; if it is, install ${name} ${oldest} or later`,
     )
   if ('explain' in driver)
     throw new TypeError(`${WHERE}: this module has a cache already; pass ${name} itself`)

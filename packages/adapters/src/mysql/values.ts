@@ -1,7 +1,7 @@
 /** A statement's values, copied so that a later refresh sends what the key says. */
 export interface Snapshot {
   readonly values: unknown
-  readonly key: string
+  key(): string
 }
 
 /** `undefined` if a value has behaviour of its own, as a stream or an instance of some class does. */
@@ -14,8 +14,9 @@ export function snapshot(values: unknown): Snapshot | undefined {
       return value
     }
     if (Buffer.isBuffer(value)) {
-      key.push('bytes', value.toString('base64'))
-      return Buffer.from(value)
+      const bytes = Buffer.from(value)
+      key.push('bytes', { toJSON: () => bytes.toString('base64') })
+      return bytes
     }
     const prototype: unknown = Object.getPrototypeOf(value)
     if (prototype === Date.prototype) {
@@ -32,7 +33,7 @@ export function snapshot(values: unknown): Snapshot | undefined {
     return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, copy(each)]))
   }
   try {
-    return { values: copy(values), key: JSON.stringify(key) }
+    return { values: copy(values), key: () => JSON.stringify(key) }
   } catch {
     return undefined
   }

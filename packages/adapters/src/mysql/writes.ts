@@ -53,7 +53,8 @@ export class Reach {
   }
 
   #giveUp(reason: string): void {
-    this.reason ??= reason
+    if (this.reason !== undefined) return
+    this.reason = reason
     this.isLasting ||= [...this.catalogue.relations.values()].some((all) => !all.every(isTransactional))
   }
 
@@ -111,7 +112,8 @@ export class Reach {
         routines.some((each) => each.schema.toLowerCase() === schema)
       if (!isKnown) this.#giveUp(`it calls ${quoted(call)}, which is not in the catalogue`)
       this.runsRoutine ||= !isKnown || routines.length > 0
-      this.mayHideTables ||= !isKnown
+      this.mayHideTables ||=
+        !isKnown || routines.some(({ references }) => references?.words.has('temporary') ?? true)
       for (const routine of routines) this.#follow(routine, `the routine ${quoted(call)}`)
     }
     for (const { name } of tables) {
@@ -130,7 +132,6 @@ export class Reach {
     this.#followed.add(body)
     const { catalogue } = this
     const { references, schema } = body
-    this.mayHideTables ||= references?.words.has('temporary') ?? true
     if (references === undefined) {
       const remedy =
         'make the user its definer, or grant it SHOW_ROUTINE (MySQL) or SELECT ON mysql.proc (MariaDB)'

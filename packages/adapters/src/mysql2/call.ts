@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks'
 import type { Call } from '../mysql/connection.js'
 import { pack } from '../mysql/result.js'
-import { snapshot } from '../mysql/values.js'
+import type { Snapshot } from '../mysql/values.js'
 import { another, type Callback, type Prepare, type Prepared, type StatementCommand } from './internals.js'
 import { lost, type Mysql2Wire } from './wire.js'
 
@@ -9,6 +9,8 @@ import { lost, type Mysql2Wire } from './wire.js'
 export interface Commands {
   readonly command: StatementCommand
   readonly prepare?: Prepare | undefined
+  /** Of the values that are sent apart from the text. Without it, the result is not cached. */
+  readonly copy: Snapshot | undefined
 }
 
 /** Keeps a command's outcome from its caller until the cache has done its part, and gives it in the caller's context. */
@@ -60,7 +62,6 @@ export class Outcome {
     })
   }
 
-  /** After a timeout the server is still at work, and the caller is not to wait for that. */
   fail(error: Error): void {
     this.#report(error, [])
   }
@@ -70,7 +71,10 @@ export class Outcome {
     this.#hasReported = true
     this.error = error ?? undefined
     const callback = this.#callback
+    // The connection has reported its own loss, and a command need not be listened to for that.
+    if (!callback && Object(error).fatal && this.command.listenerCount('error') === 0) return
     const give = (): unknown => (callback ? callback(error, ...results) : this.#emit('error', error))
+    // After a timeout the server is still at work, and the caller is not to wait for that.
     if (isTimeout(error)) this.#context.runInAsyncScope(give)
     else this.#give(give, true)
   }
@@ -85,7 +89,7 @@ function isTimeout(error: unknown): error is Error {
   return Object(error).code === 'PROTOCOL_SEQUENCE_TIMEOUT'
 }
 
-export function callOf(wire: Mysql2Wire, { command, prepare }: Commands, outcome: Outcome): Call<void> {
+export function callOf(wire: Mysql2Wire, { command, prepare, copy }: Commands, outcome: Outcome): Call<void> {
   const { driver } = wire
   const options = command._queryOptions ?? command._executeOptions ?? {}
   const isPrepared = command._executeOptions !== undefined
@@ -106,11 +110,12 @@ export function callOf(wire: Mysql2Wire, { command, prepare }: Commands, outcome
     hasTimeout: Boolean(command.timeout),
     sql: () => (typeof command.sql === 'string' || given ? sql() : undefined),
     raw() {
-      const copy = outcome.isStreamed ? undefined : snapshot(isPrepared ? command.values : undefined)
       const text = sql()
-      if (copy === undefined || text === undefined) return undefined
+      if (outcome.isStreamed || copy === undefined || text === undefined) return undefined
       return {
-        key: isPrepared ? `${wire.format} binary ${driver.config.timezone} ${copy.key}` : wire.format,
+        get key() {
+          return isPrepared ? `${wire.format} binary ${driver.config.timezone} ${copy.key()}` : wire.format
+        },
         async fetch() {
           const own = {
             ...options,

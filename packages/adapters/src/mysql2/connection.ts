@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks'
 import { MysqlConnection, type Shared } from '../mysql/connection.js'
+import { snapshot } from '../mysql/values.js'
 import { type Commands, callOf, Outcome } from './call.js'
 import type { Command, DriverConnection, Prepare, StatementCommand } from './internals.js'
 import { Mysql2Wire } from './wire.js'
@@ -16,8 +17,8 @@ export function adoptConnection(driver: DriverConnection, shared: Shared): Cachi
 export class CachingConnection {
   readonly wire: Mysql2Wire
   readonly connection: MysqlConnection
-  #isInExecute = false
-  #prepare: Prepare | undefined
+  readonly #execute: DriverConnection['execute']
+  #gathered: Command[] | undefined
 
   constructor(
     readonly driver: DriverConnection,
@@ -25,18 +26,17 @@ export class CachingConnection {
   ) {
     this.wire = new Mysql2Wire(driver, () => this.connection.closed())
     this.connection = new MysqlConnection(shared, this.wire)
-    const { query, execute } = driver
+    this.#execute = driver.execute
+    const { query } = driver
     driver.addCommand = (command) => {
       this.#add(command)
       return command
     }
     driver.execute = (...args) => {
-      this.#isInExecute = true
-      try {
-        return execute.apply(driver, args)
-      } finally {
-        this.#isInExecute = false
-      }
+      const commands = this.gather(args)
+      // A connection that has been closed has its own `addCommand`, which has failed them.
+      if (commands.prepare !== undefined) this.#run(commands)
+      return commands.command
     }
     driver.query = (...args) => {
       // Only while it is busy does the driver escape values for both modes, in case a statement ahead changes sql_mode.
@@ -50,17 +50,27 @@ export class CachingConnection {
     }
   }
 
-  run(commands: Commands, outcome = new Outcome(commands.command)): void {
+  /** The commands that `execute` makes of its arguments, unsent. */
+  gather(args: unknown[]): Commands {
+    this.#gathered = []
+    try {
+      const command = this.#execute.apply(this.driver, args)
+      return { command, prepare: this.#gathered[0] as Prepare | undefined, copy: snapshot(command.values) }
+    } finally {
+      this.#gathered = undefined
+    }
+  }
+
+  #run(commands: Commands): void {
+    const outcome = new Outcome(commands.command)
     void outcome.after(this.connection.run(callOf(this.wire, commands, outcome)))
   }
 
-  #add(command: Command): void {
-    if ('prepareHeader' in command && this.#isInExecute) this.#prepare = command as Command as Prepare
-    else if ('resultsetHeader' in command) {
-      const prepare = this.#prepare
-      this.#prepare = undefined
-      this.run({ command: command as Command as StatementCommand, prepare })
-    } else this.#addOther(command).catch(() => {})
+  #add(command: Command | StatementCommand): void {
+    if (this.#gathered !== undefined) this.#gathered.push(command)
+    else if ('row' in command)
+      this.#run({ command, copy: snapshot(command._executeOptions && command.values) })
+    else this.#addOther(command).catch(() => {})
   }
 
   #addOther(command: Command): Promise<unknown> {

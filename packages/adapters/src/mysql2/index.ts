@@ -14,6 +14,7 @@ export type { QueryCacheOptions, TablePolicy } from '../sql/options.js'
 export type { QueryCacheControls } from '../sql/query-cache.js'
 export type { StatementReport } from '../sql/shapes.js'
 
+const OLDEST = '3.12'
 /** Every export that gives a connection, a pool or a cluster. */
 const MAKERS = [
   ...['createConnection', 'connect', 'createPool', 'createPoolCluster'],
@@ -30,7 +31,10 @@ export function withCache<Module extends { createConnection: unknown; createPool
   tiercel: Tiercel,
   options: QueryCacheOptions,
 ): Module & QueryCacheControls & FeedControls {
-  const driver = checkModule(mysql2, 'mysql2', 'setMaxParserCache')
+  const driver = checkModule(mysql2, 'mysql2', OLDEST, [
+    ['authPlugins'],
+    ['PromisePool', 'setMaxParserCache'],
+  ])
   const shared = share(tiercel, options)
   const makers = MAKERS.flatMap((name) => {
     const make = driver[name]
@@ -64,6 +68,9 @@ function adopt(made: object, shared: Shared): object {
   if ('addCommand' in inner) adoptConnection(inner as DriverConnection, shared)
   else if ('_allConnections' in inner) adoptPool(inner as DriverPool, shared)
   else if ('_getConnection' in inner) adoptCluster(inner as DriverCluster, shared)
-  else throw new TypeError(`${WHERE}: this release of mysql2 is not supported; install mysql2 3`)
+  else
+    throw new TypeError(
+      `${WHERE}: this release of mysql2 is not supported; install mysql2 ${OLDEST} or later`,
+    )
   return made
 }

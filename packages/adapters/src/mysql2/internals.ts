@@ -72,7 +72,6 @@ export interface DriverConnection extends EventEmitter {
   ping(this: Pick<DriverConnection, 'addCommand'>): Command
   end(callback: () => void): void
   release(): void
-  destroy(): void
 }
 
 export type Lend = (error: Error | null, connection?: DriverConnection) => void
@@ -85,7 +84,6 @@ export interface DriverPool extends EventEmitter {
   getConnection(callback: Lend): void
   query(...args: unknown[]): StatementCommand
   execute(...args: unknown[]): void
-  _removeConnection(connection: DriverConnection): void
 }
 
 export interface DriverCluster {

@@ -1,15 +1,7 @@
-import type { Wire } from '../mysql/link.js'
+import { AUTOCOMMIT, type Wire } from '../mysql/link.js'
 import { type Packets, type RawResult, unpack } from '../mysql/result.js'
-import type {
-  Callback,
-  Command,
-  DriverConnection,
-  Packet,
-  PacketClass,
-  StatementCommand,
-} from './internals.js'
+import type { Command, DriverConnection, Packet, PacketClass, StatementCommand } from './internals.js'
 
-const AUTOCOMMIT = 2
 const [OK, HEADER] = [0, 4]
 
 /** Sends commands past the cache, and follows their replies. */
@@ -97,9 +89,13 @@ export class Mysql2Wire implements Wire {
   /** Sends one of the cache's own commands, and gives what it calls back with. */
   call(command: Command): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const callback: Callback = (error, result) => (error ? reject(error) : resolve(result))
-      command.onResult = callback
-      this.send(command).then(() => reject(lost()), reject)
+      let hasCalledBack = false
+      command.onResult = (error, result) => {
+        hasCalledBack = true
+        if (error) reject(error)
+        else resolve(result)
+      }
+      this.send(command).then(() => hasCalledBack || reject(lost()), reject)
     })
   }
 
