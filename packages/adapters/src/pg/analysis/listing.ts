@@ -1,5 +1,6 @@
 import { WHERE } from '../../sql/options.js'
-import type { Named } from '../catalogue.js'
+import type { Named, Relation } from '../catalogue.js'
+import { labelOf, rootsOf, standsAlone } from './names.js'
 
 const PART = '("(?:[^"]|"")+"|[^."]+)'
 const LABEL = new RegExp(`^(?:${PART}\\.)?${PART}$`)
@@ -9,9 +10,17 @@ function spellingsOf(part: string): string[] {
   return part.startsWith('"') ? [part.slice(1, -1).replaceAll('""', '"')] : [part, part.toLowerCase()]
 }
 
+/** All that a feed's rule for a table depends on. */
+function signatureOf(table: Relation): string {
+  const key = standsAlone(table) ? table.key.map(({ name, form }) => [name, form]) : null
+  return JSON.stringify([table.schema, table.name, key, rootsOf(table).map(labelOf)])
+}
+
 /** The tables that the options name. */
 export class Listing {
   readonly #entries: { label: string; schemas: string[] | undefined; names: string[] }[]
+  /** For each database that has a feed, the tables as they were when its rules were made. */
+  readonly #followed = new Map<string, Set<string>>()
 
   constructor(readonly labels: readonly string[]) {
     this.#entries = labels.map((label) => {
@@ -26,6 +35,15 @@ export class Listing {
         names: spellingsOf(name),
       }
     })
+  }
+
+  follow(database: string, tables: readonly Relation[]): void {
+    this.#followed.set(database, new Set(tables.map(signatureOf)))
+  }
+
+  /** Whether the database has a feed, whose rules were made before this table appeared or got another key. */
+  isMissedByFeed(database: string, table: Relation): boolean {
+    return table.kind !== 'v' && this.#followed.get(database)?.has(signatureOf(table)) === false
   }
 
   /** Every label that names it, the closest first: one with a schema, and then one with the same case. */

@@ -39,7 +39,7 @@ export function planText(sql: string, session: PgSession, catalogue: Catalogue, 
     }
   } catch {
     // The parser's message may quote a value.
-    return unparsed('it could not be parsed, or is nested too deeply')
+    return unparsed('it could not be parsed, or is too complex')
   }
 }
 

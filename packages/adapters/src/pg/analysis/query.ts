@@ -10,6 +10,9 @@ import type { Level, Mention } from './pins.js'
 import { References } from './references.js'
 import { kindOf, nameOf, partsOf, referenceOf } from './tree.js'
 
+/** Some steps take time for each pair of a mention and a reference. */
+const MOST_MENTIONS = 1000
+
 type Side = Pick<Mention, 'isRenamed' | 'isNullable'>
 
 /** Walks one statement, with its subqueries, and notes all that it reads, calls and changes. */
@@ -97,6 +100,7 @@ export class Query implements Place {
 
   mention(range: RangeVar, level: Level, { isRenamed, isNullable }: Side): Mention[] {
     const { findings, names } = this
+    if (this.mentions.length > MOST_MENTIONS) throw new RangeError('too many tables')
     const name = nameOf(range)
     const { relations, temporary } = names.relation(name)
     if (temporary !== undefined) {

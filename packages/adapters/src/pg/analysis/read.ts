@@ -44,7 +44,8 @@ export function planRead(
   const { repeatedParameters } = findings
   const database = names.session.name
   if (names.session.temporary?.hasChild) return 'a temporary table of this session inherits from another'
-  const roots = [...findings.underViews, ...mentions.map(({ relation }) => relation)].flatMap(rootsOf)
+  const relations = [...findings.underViews, ...mentions.map(({ relation }) => relation)]
+  const roots = relations.flatMap(rootsOf)
   if (mentions.length > MOST_TABLES || new Set(roots).size > MOST_TABLES) return 'it reads too many tables'
   const labels = new Set<string>()
   for (const { relation } of mentions) {
@@ -54,6 +55,9 @@ export function planRead(
   }
   const [first, ...others] = labels
   if (first === undefined) return 'it reads no table'
+  const missed = relations.find((relation) => listing.isMissedByFeed(database, relation))
+  if (missed !== undefined)
+    return `${labelOf(missed)} is newer than the feed's rules, or its key is; restart to follow it`
 
   const tagsOf = (tables: readonly Relation[]): TableTags[] =>
     tables.map((table) => new TableTags(database, table))

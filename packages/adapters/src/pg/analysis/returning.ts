@@ -32,10 +32,18 @@ export function rewriteOf(sql: string, raw: RawStmt, change: Change, names: Name
   if (!isBounded || columns.length === 0) return undefined
 
   const target = quote(statement.relation?.alias?.aliasname ?? table.name)
-  const list = columns.map(({ name }) => `${target}.${quote(name)}`).join(', ')
+  const list = columns.map(({ name }) => columnOrSpace(target, quote(name))).join(', ')
   // The parser counts bytes. The line break ends any comment.
   const text = length === undefined ? sql : Buffer.from(sql).toString('utf8', 0, start + length)
   return { change, columns, sql: `${text}\n${statement.returningClause ? ',' : 'RETURNING'} ${list}` }
+}
+
+/**
+ * A migration may have dropped or renamed the column since the catalogue was read, and the caller's statement must not
+ * fail for that. The name then means the outer column, whose space is no canonical value.
+ */
+function columnOrSpace(table: string, column: string): string {
+  return `(SELECT (SELECT ${column} FROM (SELECT ${table}.*) "tiercel row") FROM (SELECT ' ' AS ${column}) "tiercel none")`
 }
 
 function maySelect({ readers }: Relation, { catalogue, session }: Names): boolean {

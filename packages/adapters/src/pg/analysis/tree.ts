@@ -7,6 +7,8 @@ const LONGEST = 1024 * 1024
 /** Why the parser must not be given this text, if so. */
 export function whyUnreadable(sql: string, { settings }: PgSession): string | undefined {
   if (sql.length > LONGEST) return 'it is longer than 1 MiB'
+  // The parser repeats the right side of `SET (a, b, …) = …` for each column.
+  if (/\((?:[^(),]*,){100}[^()]*\)\s*=/.test(sql)) return 'it assigns a row of more than 100 columns'
   // The parser always takes a backslash in a plain string for itself, and the bytes for UTF-8.
   if (settings.standard_conforming_strings === 'off' && sql.includes('\\'))
     return 'it has a backslash, and standard_conforming_strings is off'
