@@ -272,6 +272,19 @@ test('a trigger that another program adds is noticed, though its writer has fall
   await eventually(async () => expect(await pages.get(1)).toBe(11))
 })
 
+test('a schema that another program makes on the search path is noticed', async () => {
+  const { connect } = await shop.service()
+  const client = await connect({ options: shop.connection.options.replace('=', '=later,') })
+  await price(client)
+  await shop.plain.query('create schema later; create table later.products as select 1 id, 77 price')
+  await eventually(async () => expect(await price(client)).toBe(77))
+  await shop.plain.query('update later.products set price = 78')
+  await client.query('update products set price = 79')
+  expect(await price(client)).toBe(79)
+  await (await connect()).query('update later.products set price = 80')
+  expect(await price(client)).toBe(80)
+})
+
 test('it takes the module in either form of import, and says what is wrong with anything else', () => {
   const tiercel = open({ redis: false })
   const driver = withCache(pgNamespace, tiercel, { tables: {} })

@@ -13,6 +13,7 @@ interface Work {
   /** Whether it has changes that have not been through a statement that may commit, and whether that succeeded. */
   state: 'clean' | 'written' | 'committed' | 'unknown'
   hasChangedSession: boolean
+  hasChangedCatalogue: boolean
 }
 
 const UNKNOWN_TEXT = opaquePlan('(unknown)', 'its text cannot be seen')
@@ -28,7 +29,9 @@ const NO_CATALOGUE = opaquePlan(
 export class Connection<S extends Session, C, V, R> {
   /** As it was last read. */
   session: S | undefined
-  #isSessionStale = true
+  #hasSessionChanged = true
+  /** Of the catalogue when the session was read. A new schema or grant changes what a search path resolves to. */
+  #sessionVersion: string | undefined
   #work: Work | undefined
   #turn: Promise<unknown> = Promise.resolve()
   #waiting = 0
@@ -46,6 +49,12 @@ export class Connection<S extends Session, C, V, R> {
   /** Whether its next statement would run in `session`, and commit by itself. */
   get isPredictable(): boolean {
     return !this.#isSessionStale && this.link.status === 'idle'
+  }
+
+  get #isSessionStale(): boolean {
+    const version = this.session && this.cache.catalogues.last(this.session)?.version
+    this.#sessionVersion ??= version
+    return this.#hasSessionChanged || version !== this.#sessionVersion
   }
 
   /** Resolves once the statement has run, and any commit has been followed by its invalidation. */
@@ -68,7 +77,7 @@ export class Connection<S extends Session, C, V, R> {
   reset<T>(command: () => Promise<T>): Promise<T> {
     return this.inTurn(() =>
       command().finally(() => {
-        this.#isSessionStale = true
+        this.#hasSessionChanged = true
         return this.#finish()
       }),
     )
@@ -101,13 +110,13 @@ export class Connection<S extends Session, C, V, R> {
     this.#work ??= {
       transaction: cache.tiercel.extension.transaction(),
       changes: new Changes(cache.tiercel, cache.tables.isAnyStrong),
-      ...{ version: undefined, state: 'clean', hasChangedSession: false },
+      ...{ version: undefined, state: 'clean', hasChangedSession: false, hasChangedCatalogue: false },
     }
     const work = this.#work
     if (link.status !== 'idle') work.transaction.join()
     if (plan.write !== undefined) work.version ??= planned?.catalogue.version
     work.hasChangedSession ||= plan.changesSession
-    this.#isSessionStale ||= plan.changesSession || (work.hasChangedSession && !plan.usesSession)
+    this.#hasSessionChanged ||= plan.changesSession || (work.hasChangedSession && !plan.usesSession)
     try {
       return await this.#send(plan, statement, work)
     } finally {
@@ -137,6 +146,7 @@ export class Connection<S extends Session, C, V, R> {
     const { write, mayCommit, changesCatalogue } = plan
     const { values, raw, hasTimeout } = statement
     if (changesCatalogue) work.changes.add([CATALOGUE])
+    work.hasChangedCatalogue ||= changesCatalogue
     if (write === undefined) {
       const commits = mayCommit || link.status === 'idle'
       return commits && !work.changes.isEmpty
@@ -144,7 +154,8 @@ export class Connection<S extends Session, C, V, R> {
         : statement.send(plan)
     }
     work.state = 'written'
-    const returning = raw && !mayCommit ? write.returning?.(values) : undefined
+    // After DDL, the columns to return may be gone or forbidden.
+    const returning = raw && !mayCommit && !work.hasChangedCatalogue ? write.returning?.(values) : undefined
     const send = async (): Promise<T> => {
       if (raw === undefined || returning === undefined) return statement.send(plan)
       const result = await raw.fetch(returning.sql).catch((error: unknown) => {
@@ -206,7 +217,7 @@ export class Connection<S extends Session, C, V, R> {
     if (status === 'transaction' || status === 'failed') return work.transaction.join()
     this.#work = undefined
     // Settings may have been local to the transaction, or have been rolled back with it.
-    this.#isSessionStale ||= work.hasChangedSession
+    this.#hasSessionChanged ||= work.hasChangedSession
     if (work.state === 'written') await work.changes.invalidate()
     if (work.state === 'unknown' && status === 'closed') work.changes.invalidateLater()
     await work.transaction.end(work.state === 'written' || work.state === 'unknown')
@@ -241,7 +252,8 @@ export class Connection<S extends Session, C, V, R> {
   async #readSession(): Promise<S> {
     await this.cache.dialect.ready()
     this.session = await this.link.readSession()
-    this.#isSessionStale = false
+    this.#hasSessionChanged = false
+    this.#sessionVersion = this.cache.catalogues.last(this.session)?.version
     return this.session
   }
 
