@@ -44,19 +44,23 @@ const BARE = words(`
   current_date current_role current_time current_timestamp current_user localtime localtimestamp sysdate utc_date
   utc_time utc_timestamp`)
 
-/** The server's other functions, none of which changes a table. */
+/** The server's other functions. None changes a table, but their results are not cached. */
 const VOLATILE = words(`
   aes_decrypt aes_encrypt benchmark connection_id curdate curtime encrypt found_rows get_lock gtid_subset gtid_subtract
   is_free_lock is_used_lock last_insert_id lastval load_file master_gtid_wait master_pos_wait name_const nextval now
   password rand random_bytes release_all_locks release_lock row_count session_user setval sleep source_pos_wait sys_guid
-  system_user user uuid uuid_short uuid_v4 uuid_v7 version wait_for_executed_gtid_set`)
+  system_user user uuid uuid_short uuid_v4 uuid_v7 version wait_for_executed_gtid_set
+  add_months crc32c decode des_decrypt des_encrypt distance encode format_bytes format_pico_time icu_version kdf lengthb
+  mysql_query_attribute_string ps_current_thread_id ps_thread_id rownum sformat statement_digest statement_digest_text
+  string_to_vector validate_password_strength vector_dim vector_to_string`)
+const FAMILIES = /^(?:st_|mbr|json_|column_|vec_)/
 
 export function isPure(name: string): boolean {
   return PURE.has(name) || KEYWORDS.has(name)
 }
 
 export function isBuiltIn(name: string): boolean {
-  return isPure(name) || VOLATILE.has(name) || BARE.has(name)
+  return isPure(name) || VOLATILE.has(name) || BARE.has(name) || FAMILIES.test(name)
 }
 
 export function isBareFunction(word: string): boolean {

@@ -64,7 +64,7 @@ export class Sources {
       return schema !== undefined || !isPure(key) || this.catalogue.routines.has(key)
     })
     const name = call?.name.toLowerCase() ?? [...words].find(isBareFunction)
-    return name && `it calls ${name}(), whose result can change by itself`
+    return name && `it calls ${name}(), whose result may change by itself`
   }
 }
 

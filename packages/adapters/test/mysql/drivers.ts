@@ -80,7 +80,7 @@ export function driverTests(open) {
     await writer.release()
   })
 
-  test('after a deadlock, the next write commits by itself and invalidates', async () => {
+  test('a deadlock ends the transaction: reads are cached again, and a write commits by itself', async () => {
     const shop = await open()
     const [victim, reader] = [await shop.connect(), await shop.connect()]
     await shop.admin.query(
@@ -91,7 +91,7 @@ export function driverTests(open) {
     const crossing = shop.admin.query(`${BUMP} where id = 1; rollback`)
     await expect(victim.query(`${BUMP} where id = 2`)).rejects.toMatchObject({ errno: 1213 })
     await crossing
-    expect(await shop.value(reader)).toBe(10)
+    expect([await shop.value(reader), await shop.isHit(victim)]).toEqual([10, true])
     await victim.query(BUMP)
     expect(await shop.value(reader)).toBe(11)
   })
@@ -106,7 +106,7 @@ export function driverTests(open) {
     expect(await price()).toBe(11)
     await connection.query(`use ${elsewhere.database}`)
     expect([await price(), await shop.value(connection)]).toEqual([11, 77])
-    expect(shop.rowsOf(await other.execute(PRICE))).toEqual([{ price: 77 }])
+    expect(shop.rowsOf(await other.execute(PRICE, []))).toEqual([{ price: 77 }])
   })
 
   test('a reset ends the transaction and the settings', async () => {
