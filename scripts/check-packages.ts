@@ -3,7 +3,7 @@ import { execFile } from 'node:child_process'
 import { cpSync, existsSync, readFileSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { promisify } from 'node:util'
-import { scratchFolder, startRedis, startSentinel } from '@tiercel/testbed'
+import { scratchFolder, startMysql, startPostgres, startRedis, startSentinel } from '@tiercel/testbed'
 
 interface Manifest {
   readonly name: string
@@ -47,6 +47,9 @@ const env = {
   ...Object.fromEntries(
     Object.entries(process.env).filter(([name]) => !/^npm_(?!config_(registry|cache|userconfig))/.test(name)),
   ),
+  // Generating Prisma's client needs no schema engine, so this keeps it from downloading one.
+  PRISMA_SCHEMA_ENGINE_BINARY: process.execPath,
+  CHECKPOINT_DISABLE: '1',
   REDIS_URL: redis.url,
   SENTINEL: JSON.stringify(sentinel.redis),
 }
@@ -114,6 +117,35 @@ async function checkNest(tarballs: string[]): Promise<void> {
   console.log('Jest: fake timers stall nothing, in CommonJS and ESM, and no handle stays open')
 }
 
+async function checkSql(tarballs: string[]): Promise<void> {
+  const project = await install('sql', '--ignore-scripts', ...tarballs)
+  await run(project, bin('prisma', project), 'generate')
+  for (const extension of ['mts', 'cts'])
+    cpSync(join(project, 'wiring.ts'), join(project, `wiring.${extension}`))
+  await run(
+    project,
+    bin('tsc', project),
+    '--noEmit',
+    '--strict',
+    '--skipLibCheck',
+    '--module',
+    'nodenext',
+    'wiring.mts',
+    'wiring.cts',
+  )
+  await using postgres = await startPostgres()
+  await using mysql = await startMysql()
+  const { host, port, user, password, database } = mysql
+  const account = { host, port, user, password, database, allowPublicKeyRetrieval: true }
+  const addresses = JSON.stringify({
+    postgres: postgres.url,
+    mysql: account,
+  })
+  await run(project, 'node', 'drivers.mjs', 'import', addresses)
+  await run(project, 'node', AS_JEST_LOADS, 'drivers.mjs', 'require', addresses)
+  console.log('SQL: each driver caches from ESM and CommonJS, and six ORMs accept its types')
+}
+
 async function checkGit(): Promise<void> {
   // A git install brings the root package, which must therefore name every runtime dependency.
   for (const [name, range] of manifests.flatMap(({ dependencies = {} }) => Object.entries(dependencies))) {
@@ -139,6 +171,7 @@ async function checkTarballs(): Promise<void> {
   await checkAlone(tarballs)
   await checkOlderPeers(tarballs)
   await checkNest(tarballs)
+  await checkSql(tarballs)
 }
 
 await Promise.all([checkTarballs(), checkGit()])

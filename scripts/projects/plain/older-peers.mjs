@@ -19,7 +19,7 @@ for (const load of [(name) => import(name), require]) {
     name: 'FeedSetupError',
     message: /install @vlasky\/zongji 0\.9 or later/,
   })
-  for (const name of ['pg']) {
+  for (const name of ['pg', 'mysql2', 'mariadb']) {
     const [driver, { withCache }] = [await load(name), await load(`@tiercel/adapters/${name}`)]
     assert.throws(() => withCache(driver, tiercel, { tables: {} }), new RegExp(`install ${name} \\d`))
   }
