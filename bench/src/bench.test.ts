@@ -6,6 +6,7 @@ import { scratchFolder } from '@tiercel/testbed'
 import { expect, test } from 'vitest'
 import { leastRefillSeconds } from './overload/avalanche.js'
 import { judge } from './pressure/result.js'
+import { leastQueries } from './sql/requests.js'
 import { peakOutstanding, recoveredAfter } from './trouble.js'
 import { range } from './workload.js'
 
@@ -37,6 +38,45 @@ test('the pressure benchmark counts in the database, and writes its report', {
   expect(results.map(({ reads }) => reads)).toEqual(Array(7).fill(100))
   expect([results[0].queries, results.at(-1).queries]).toEqual([100, results.at(-1).leastQueries])
   expect(readFileSync(join(out, 'pressure.html'), 'utf8').match(/<polyline/g)).toHaveLength(7)
+})
+
+test('the pressure benchmark counts the queries of an ORM', { timeout: 120_000 }, async () => {
+  const out = scratchFolder('pressure')
+  const flags = '--scenario orm --seconds 0.2 --rate 200 --processes 1 --rows 50 --only'.split(' ')
+  await run('pressure/main.ts', ...flags, 'Drizzle, no cache|TypeORM, Tiercel', '--out', out)
+  const [bare, cached] = JSON.parse(readFileSync(join(out, 'pressure.json'), 'utf8')).results
+  expect([bare.queries, bare.failed, cached.failed]).toEqual([bare.reads, 0, 0])
+  expect(cached.queries).toBeLessThan(cached.reads / 2)
+})
+
+test('the SQL benchmark prints the share of reads that each run kept', { timeout: 120_000 }, async () => {
+  const table = await run('sql/main.ts', ...'--database postgres --rows 100 --requests 300'.split(' '))
+  expect(table.match(/\| PostgreSQL \| \w+ \| \w+ \| [1-9]\d\.\d% \| \d+ \| \d+ \| 0 \|/g)).toHaveLength(4)
+})
+
+test('a read needs a query only if it is the first, or its answer has changed', () => {
+  const reads = [
+    ['product', 1],
+    ['product', 2],
+    ['list', 0],
+  ]
+  const after = (write) =>
+    leastQueries(
+      [
+        [1, 0, 10],
+        [2, 1, 20],
+      ],
+      [...reads, write, ...reads],
+    ) - reads.length
+  expect(
+    [
+      ['sell', 1],
+      ['reprice', 5, 2],
+      ['add', 3, 0, 5],
+      ['add', 3, 1, 5],
+      ['remove', 1],
+    ].map(after),
+  ).toEqual([2, 1, 1, 0, 2])
 })
 
 test('a read is stale by the time since its version was replaced', () => {

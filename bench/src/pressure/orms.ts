@@ -5,7 +5,7 @@ import type { Cache } from 'drizzle-orm/cache/core'
 import { drizzle } from 'drizzle-orm/node-postgres'
 import { integer, pgTable, text } from 'drizzle-orm/pg-core'
 import pg from 'pg'
-import { createTiercel } from 'tiercel'
+import { type CacheStats, createTiercel } from 'tiercel'
 import { DataSource, EntitySchema } from 'typeorm'
 import { connect, quiet } from '../contenders.js'
 
@@ -113,10 +113,12 @@ const overTiercel =
     })
     await tiercel.ready()
     const orm = await open(setting, driver)
-    const cache = tiercel.cache('sql:products')
     return {
       ...orm,
-      hits: () => ({ local: cache.stats().localHits, redis: cache.stats().redisHits }),
+      hits() {
+        const { localHits, redisHits } = tiercel.stats().caches['sql:products'] as CacheStats
+        return { local: localHits, redis: redisHits }
+      },
       close: () => orm.close().then(() => tiercel.close()),
     }
   }
