@@ -1,14 +1,23 @@
-import type { InsertStmt, Node, RangeVar, ResTarget } from 'libpg-query'
+import type { InsertStmt, Node, RangeVar, ResTarget, WithClause } from 'libpg-query'
 import type { Column, Relation } from '../catalogue.js'
 import { type Constant, constantsOf, type Pins } from './constants.js'
 import type { Place } from './expressions.js'
 import { type Change, type Operation, wholeChange } from './findings.js'
-import { canTrust, isOneValue, type Mention, pinsOf } from './pins.js'
-import type { Query } from './query.js'
+import { canTrust, isOneValue, type Level, type Mention, pinsOf } from './pins.js'
 import { itemsOf, nameOf, referenceOf } from './tree.js'
 
+/** What a write needs of the walk of its statement. */
+export interface Walker extends Place {
+  readonly isInRoutine: boolean
+  ownChange: Change | undefined
+  visit(part: unknown): void
+  within(withClause: WithClause | undefined, where: Node | undefined, walk: (level: Level) => void): void
+  from(items: readonly (Node | undefined)[], level: Level): void
+  mention(range: RangeVar, level: Level, side: Pick<Mention, 'isRenamed' | 'isNullable'>): Mention[]
+}
+
 /** Notes what an INSERT, UPDATE, DELETE or MERGE does. Says whether the node is one. */
-export function noteModification(query: Query, node: Node): boolean {
+export function noteModification(query: Walker, node: Node): boolean {
   const pinned = (mention: Mention): Pins[] => [query.isInRoutine ? new Map() : pinsOf(mention, query.names)]
   if ('InsertStmt' in node) {
     const { relation, withClause, ...rest } = node.InsertStmt
@@ -46,7 +55,7 @@ interface Parts extends Pick<InsertStmt, 'relation' | 'withClause'> {
 }
 
 function walk(
-  query: Query,
+  query: Walker,
   { relation = {}, withClause, from = [], where, rest }: Parts,
   changeOf: (target: Mention) => Change,
 ): void {
@@ -76,7 +85,7 @@ export function noteChanges(
   for (const change of changes) findings.follow({ change }, names)
 }
 
-function insertion(query: Query, insert: InsertStmt, table: Relation): Change {
+function insertion(query: Walker, insert: InsertStmt, table: Relation): Change {
   const conflict = insert.onConflictClause
   if (conflict?.action !== 'ONCONFLICT_UPDATE')
     return { ...wholeChange(table, ['insert'], []), rows: valuesOf(query, insert, table) }
@@ -100,7 +109,7 @@ function insertion(query: Query, insert: InsertStmt, table: Relation): Change {
 
 /** The keys and narrowing values of each row of VALUES. */
 function valuesOf(
-  { names, isInRoutine }: Query,
+  { names, isInRoutine }: Walker,
   { cols, selectStmt, override }: InsertStmt,
   table: Relation,
 ): Pins[] {

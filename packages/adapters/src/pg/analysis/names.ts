@@ -1,6 +1,12 @@
 import type { Catalogue, Index, Operator, Relation, Routine, Type } from '../catalogue.js'
 import type { PgSession } from '../session.js'
-import type { Findings } from './findings.js'
+
+/** The part of a text's findings that concerns its names. */
+export interface NameFindings {
+  usesSession: boolean
+  /** Whether each is plain, as `Meaning` has it. */
+  readonly temporaryRelations: ReadonlyMap<string, boolean>
+}
 
 /** What a relation's name may mean. */
 export interface Meaning {
@@ -14,7 +20,7 @@ export class Names {
   constructor(
     readonly catalogue: Catalogue,
     readonly session: PgSession,
-    private readonly findings: Findings,
+    private readonly findings: NameFindings,
     readonly isExact: boolean,
   ) {}
 

@@ -2,9 +2,9 @@ import type { Alias, JoinExpr, Node, RangeVar, SelectStmt, WithClause } from 'li
 import type { Routine } from '../catalogue.js'
 import { REPEATABLE_NODES, SYSTEM_COLUMNS } from './built-ins.js'
 import { mayMeanNow } from './canonical.js'
-import { noteCall, noteCast, noteOperator, type Place } from './expressions.js'
+import { noteCall, noteCast, noteOperator } from './expressions.js'
 import type { Change, Findings } from './findings.js'
-import { noteModification } from './modifications.js'
+import { noteModification, type Walker } from './modifications.js'
 import type { Names } from './names.js'
 import type { Level, Mention } from './pins.js'
 import { References } from './references.js'
@@ -16,7 +16,7 @@ const MOST_MENTIONS = 1000
 type Side = Pick<Mention, 'isRenamed' | 'isNullable'>
 
 /** Walks one statement, with its subqueries, and notes all that it reads, calls and changes. */
-export class Query implements Place {
+export class Query implements Walker {
   readonly mentions: Mention[] = []
   /** Other than in the bare items of the outer select list. */
   readonly references = new References()
