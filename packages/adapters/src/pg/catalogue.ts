@@ -163,6 +163,9 @@ export const FORMS: Readonly<Record<number, Form>> = {
   ...{ 25: 'text', 1043: 'text', 2950: 'uuid' },
 }
 
+/** On a large catalogue, compiling the query takes several times as long as running it. It lasts for one text. */
+const NO_JIT = 'set local jit = off;'
+
 export async function readVersion(ask: Ask): Promise<string> {
   const [row] = await ask(VERSION)
   return hash('sha256', String(row?.version), 'base64url').slice(0, 22)
@@ -173,7 +176,8 @@ export async function readCatalogue(ask: Ask): Promise<Catalogue> {
     ...{ relation: [], foreignKey: [], trigger: [], routine: [], operator: [] },
     ...{ type: [], cast: [], role: [], eventTrigger: [] },
   }
-  for (const { kind, object } of await ask(CONTENTS)) (rows[kind as keyof Rows] as unknown[]).push(object)
+  for (const { kind, object } of await ask(NO_JIT + CONTENTS))
+    (rows[kind as keyof Rows] as unknown[]).push(object)
   const relations = linkRelations(rows)
   const casts = new Map<number, number[]>()
   for (const { source, target, routine } of rows.cast) append(casts, Math.max(source, target), routine)

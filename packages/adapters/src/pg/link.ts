@@ -17,7 +17,7 @@ const PARSERS: Record<number, (text: string) => unknown> = {
 const OWN_TYPES = { getTypeParser: (oid: number) => PARSERS[oid] ?? String } as pg.CustomTypesConfig
 
 export function asking(send: Send): Ask {
-  return async (text) => (await send({ text, types: OWN_TYPES })).rows
+  return async (text) => [await send({ text, types: OWN_TYPES })].flat().at(-1)?.rows ?? []
 }
 
 /** Follows a client's state by the messages of its server. */

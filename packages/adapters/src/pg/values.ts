@@ -19,7 +19,7 @@ export interface RawResult {
   readonly rows: readonly (readonly (string | null)[])[]
 }
 
-/** Runs one of the cache's own statements, with the standard parsers of booleans, integers and JSON alone. */
+/** Runs one of the cache's own statements, with the standard parsers of booleans, integers and JSON alone. Of several, it gives the last one's rows. */
 export type Ask = (sql: string) => Promise<Record<string, unknown>[]>
 
 const [CELL_BYTES, FIELD_BYTES] = [8, 100]
