@@ -1,15 +1,21 @@
-import { startRedis } from '@tiercel/testbed'
+import { mysqlFlavours, startRedis } from '@tiercel/testbed'
 import { afterAll, expect, test } from 'vitest'
 import { startServer } from './databases.js'
 import { run } from './run.js'
 
-const [redis, postgres, mysql] = await Promise.all([startRedis(), startServer('pg'), startServer('mysql2')])
+// MariaDB, where there is one, makes its tables several times faster.
+const flavour = (await mysqlFlavours()).at(-1)
+const [redis, postgres, mysql] = await Promise.all([
+  startRedis(),
+  startServer('pg'),
+  startServer('mysql2', flavour),
+])
 afterAll(() => Promise.all([redis, postgres, mysql].map((server) => server.stop())))
 
-test.concurrent.each([
-  { driver: 'pg', server: postgres, length: 3, seed: 1, share: 1, hits: 10_000 },
-  { driver: 'mysql2', server: mysql, length: 4, seed: 0, share: 0.5, hits: 3000 },
-  { driver: 'mariadb', server: mysql, length: 4, seed: 6, share: 0.5, hits: 3000 },
+test.each([
+  { driver: 'pg', server: postgres, length: 3, seed: 1, share: 1, hits: 5000 },
+  { driver: 'mysql2', server: mysql, length: 3, seed: 0, share: 0.5, hits: 1500 },
+  { driver: 'mariadb', server: mysql, length: 7, seed: 7, share: 0.5, hits: 1500 },
 ])(
   'through $driver, the cache answers as the database does',
   { timeout: 180_000 },

@@ -4,8 +4,10 @@ import type { Writer } from './writer.js'
 
 const key = (w: Writer) => w.random.pick(ID.values)
 
+export const newKey = (w: Writer) => Math.floor(w.random.between(8, 40))
+
 export const EDGE_READS: readonly Template[] = [
-  ...ID.values.map((id) => () => `select id, price from items where id = ${id}`),
+  ...[...ID.values, 7].map((id) => () => `select id, price from items where id = ${id}`),
   ...['asc', 'desc']
     .flatMap((direction) => [
       `select id, price as sorted from items order by sorted ${direction}, id limit 1`,
@@ -21,8 +23,8 @@ export const EDGE_READS: readonly Template[] = [
   () => 'select distinct * from items',
   () => `select max(x::text), min(x::text) from items x`,
   () => 'select sum(length(row(x.*)::text) + ascii(substr(row(x.*)::text, 4))) from items x',
-  () => 'select id from items join (values (1), (2)) y (price) using (price)',
-  () => 'select id from items natural join (values (1), (2)) y (price)',
+  () => 'select count(*) from items join (values (0), (1)) y (price) using (price)',
+  () => 'select count(*) from items natural join (values (0), (1)) y (price)',
   ...ID.values
     .slice(0, 4)
     .map((id) => () => `select id from (values (${id})) v (n) left join items on id = n where id is null`),
@@ -32,6 +34,12 @@ export const EDGE_READS: readonly Template[] = [
 
 export const EDGE_WRITES: readonly Template[] = [
   () => 'insert into items (price) select 1',
+  (w) => `update items set id = 7 where id = ${key(w)}`,
+  () => 'delete from items where id = 7',
+  () =>
+    'insert into items (id, code) values (9, (select min(code) from items)) on conflict (code) do update set price = (items.price + 2) % 4',
+  (w) =>
+    `merge into items using (values (${key(w)})) v (n) on id = n when matched then update set price = (price + 2) % 4`,
   (w) => `insert into items (id) values ('${w.pick('0', ' ', '+')}${key(w)}')`,
   (w) => `update items set price = ${w.value(PRICE)} where id = '0${key(w)}'`,
   (w) => `update items set price = (coalesce(price, 0) + 2) % 4 where id = ${key(w)}`,
@@ -46,6 +54,7 @@ export const PARENT_READS: readonly Template[] = SHOP_ID.values.flatMap((id) => 
 
 export const PARENT_WRITES: readonly Template[] = [
   (w) => `update items set shop_id = ${w.value(SHOP_ID)} where id = ${key(w)} and shop_id in (1, 2)`,
-  (w) => `insert into items (id, price, shop_id) values (${key(w)}, ${w.value(PRICE)}, ${w.value(SHOP_ID)})`,
+  (w) =>
+    `insert into items (id, price, shop_id) values (${newKey(w)}, ${w.value(PRICE)}, ${w.value(SHOP_ID)})`,
   (w) => `delete from items where id = ${key(w)}`,
 ]

@@ -10,7 +10,7 @@ const { values, positionals } = parseArgs({
     rounds: { type: 'string', default: 'Infinity' },
     seed: { type: 'string', default: String(Date.now() % 1e5) },
     length: { type: 'string', default: '40' },
-    passes: { type: 'string', default: '2' },
+    passes: { type: 'string', default: '4' },
     scene: { type: 'string' },
     flavour: { type: 'string' },
   },

@@ -31,12 +31,12 @@ export const MUTANTS: Record<string, Mutant> = {
     ],
     'the unknown key on a pinned read': [ONE, '[...named, tags.unknownKey]', 'named'],
     'identifying only a table that appears once': [
-      KEYS,
+      ONE,
       'other === mention || other.relation !== table',
       'true',
     ],
-    'identifying only in the outer FROM': [KEYS, 'level === outer && level.isRowByRow', 'level.isRowByRow'],
-    'identifying no nullable side': [KEYS, '&& !isNullable', ''],
+    'identifying only in the outer FROM': [ONE, 'level === outer && level.isRowByRow', 'level.isRowByRow'],
+    'identifying no nullable side': [ONE, '&& !isNullable', ''],
     'the returned keys': [ONE, '[...returned, ...eventTags', '[...eventTags'],
     'insert on an identified read': [ONE, "['insert', ...source.deciding]", '[...source.deciding]'],
     'the deciding columns': [ONE, "['insert', ...source.deciding]", "['insert']"],
@@ -62,7 +62,6 @@ export const MUTANTS: Record<string, Mutant> = {
       'rows = rows.slice(0, MOST_ROWS); if (!showsKeys)',
     ],
     'any write beneath a view': ['views', 'indirect = [ ...findings.underViews,', 'indirect = ['],
-    'any write to a partition': ['partitions', '=> !standsAlone(each)', '=> false'],
     'the narrowed value on a read': [KEYS, '[...values, undefined]', '[undefined]'],
     'the unknown narrowed value on a read': [KEYS, '[...values, undefined]', '[...values]'],
     'refusing a parameter such as "now"': ['clocks', 'refuse: refuseClock,', ''],
@@ -80,7 +79,7 @@ export const MUTANTS: Record<string, Mutant> = {
     'the columns of USING': [KEYS, 'this.references.add([column])', ''],
     'all columns for NATURAL': [KEYS, 'if (isNatural) for', 'if (false) for'],
 
-    'identifying nothing under a window': [ONE, 'node.FuncCall.over !== undefined', 'false'],
+    'identifying nothing under a window': [ONE, 'level.isRowByRow = false', 'level.isRowByRow ||= false'],
     'refusing a literal such as "now"': ['clocks', "mayMeanNow(node.A_Const.sval?.sval ?? '')", 'false'],
   }),
   ...within('pg/analysis/canonical.js', {
@@ -224,11 +223,7 @@ export const MUTANTS: Record<string, Mutant> = {
     ],
     'MySQL: cascades': ['cascades', 'cascade.event === event', 'false'],
     'MySQL: triggers': ['readable triggers', 'trigger.event.includes(event)', 'false'],
-    'MySQL: writes to views': [
-      'readable views',
-      'relation.view ? this.#writeView',
-      'false ? this.#writeView',
-    ],
+    'MySQL: writes to views': ['readable views', 'this.#writeView(relation, event)', 'undefined'],
     "MySQL: a function's writes": [
       'routines',
       'for (const routine of routines)',

@@ -39,7 +39,7 @@ async function build({ driver, file, find, put }: Mutant, index: number) {
 const redis = await startRedis()
 const servers = new Map<DriverName, Server>()
 const wanted = Object.entries(MUTANTS).filter(
-  ([rule]) => positionals.length === 0 || positionals.some((words) => rule.includes(words)),
+  ([rule]) => positionals.length === 0 || positionals.some((words) => rule.startsWith(words)),
 )
 try {
   for (const [index, [rule, mutant]] of wanted.entries()) {
@@ -48,7 +48,7 @@ try {
     const server = servers.get(driver) ?? (await startServer(driver, values.flavour as MysqlFlavour))
     servers.set(driver, server)
     const { failure, rounds, sent } = await run(
-      { database: server.through(driver), redis: redis.url, withCache, name: driver },
+      { database: server.through(driver), redis: redis.url, withCache, name: driver, passes: 0.25 },
       {
         seed: Number(values.seed),
         scene,

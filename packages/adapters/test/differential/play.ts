@@ -11,7 +11,7 @@ export interface Stage {
   readonly withCache: (module, tiercel, options) => { explain(): { hits: number }[] }
   /** Tells its two databases from those of other stages on the server. */
   readonly name: string
-  /** How many times each reader reads after each write. Default: 1. */
+  /** How many times the four readers read after each write; `0.25` is one of them once. Default: 1. */
   readonly passes?: number
 }
 

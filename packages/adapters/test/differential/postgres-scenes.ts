@@ -1,4 +1,4 @@
-import { EDGE_READS, EDGE_WRITES, PARENT_READS, PARENT_WRITES } from './edges.js'
+import { EDGE_READS, EDGE_WRITES, newKey, PARENT_READS, PARENT_WRITES } from './edges.js'
 import { COLUMNS, type Column, ID, PRICE, type Scene, SHOP_ID, table } from './model.js'
 import { parameter } from './writer.js'
 
@@ -31,11 +31,7 @@ const view = (name: string, isReadOnly = true) => table(name, ID, [], { isKeyles
 export const POSTGRES_SCENES: Record<string, Scene> = {
   'one table': {
     reads: EDGE_READS,
-    writes: [
-      ...EDGE_WRITES,
-      (w) =>
-        `insert into items (id, code) values (${w.value(ID)}, ${w.value(ID)}) on conflict (code) do update set price = ${w.value(PRICE)}`,
-    ],
+    writes: EDGE_WRITES,
     setup: [create('items', ', code int unique'), SERIAL],
     tables: [
       table('items', ID, [{ ...ID, name: 'code', values: [1, 2, 3, 4, 5, 6, 7, 8] }], { isSerial: true }),
@@ -91,6 +87,18 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
     reads: [(w) => `select id, price from labels where id = ${w.value(WORD)} collate caseless`],
   },
   'keys with many forms': {
+    reads: [
+      "marks where id = 'a'",
+      "marks where id = 'b'",
+      'rates where id = 1',
+      "rates where id = '1'",
+      "codes where id = 'a'",
+    ].map((rest) => () => `select * from ${rest}`),
+    writes: [
+      (w) => `delete from marks where id = '${w.pick('a', 'b')}'`,
+      (w) => `insert into marks (id) values ('${w.pick('a', 'b')} ')`,
+      (w) => `update rates set price = ${w.value(PRICE)} where id = '1.0'`,
+    ],
     setup: [
       create('rates', '', 'numeric primary key'),
       create('codes', '', 'char(2) primary key'),
@@ -191,6 +199,7 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
     reads: [(w) => `select id, ${w.pick('total()', 'upper(price)', 'price ### 1', 'x.worth')} from items x`],
     writes: [
       (w) => w.pick('select bump()', 'call bump_all()', 'select * from bumping', 'select * from bump()'),
+      (w) => `insert into parts (id) values (${newKey(w)})`,
       () => `select run('${COUNT}')`,
       (w) => `select id, bump() from items where id = ${w.value(ID)}`,
       (w) => `update items set price = bump() where id = ${w.value(ID)}`,
@@ -267,6 +276,7 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
       (w) =>
         `select id, ${w.pick('seen::text', 'seen::date::text', 'current_user', "current_setting('app.tenant', true)")} from items`,
       (w) => `select id, price from ${w.pick('public', 'other')}.items`,
+      () => 'select id from secrets',
     ],
     writes: [
       (w) => `update ${w.pick('public.', 'other.', '')}items set price = ${w.value(PRICE)}`,
@@ -284,8 +294,10 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
           'reset role',
           'set session authorization tenant',
         ),
-      (w) =>
-        `select set_config('role', 'tenant', false), set_config('app.tenant', '${w.pick(0, 1, 2)}', false)`,
+      ...Array(4).fill(
+        (w) =>
+          `select set_config('role', 'tenant', false), set_config('app.tenant', '${w.pick(0, 1, 2, 3)}', false)`,
+      ),
       (w) => `set app.tenant = ${w.pick(0, 1, 2)}`,
       (w) =>
         w.pick("set time zone 'Asia/Tokyo'", "set timezone = 'America/Lima'", "set datestyle = 'German'"),

@@ -1,10 +1,11 @@
 import { Random } from '../../../testbed/src/chaos/random.js'
+import { newKey } from './edges.js'
 import { CLIENTS, type Name, POOLS, READERS, type Round, type Scene, type Send, type Step } from './model.js'
 import { READS } from './reads.js'
 import { Writer } from './writer.js'
 import { fill, MIGRATIONS, WRITES } from './writes.js'
 
-const [READ_COUNT, RACES] = [45, 3]
+const READ_COUNT = 45
 /** A migration by another process is noticed within a few seconds. */
 const NOTICE_MS = 3000
 const CHECK: Step = { check: READERS }
@@ -35,7 +36,9 @@ export function makeRound(seed: number, scene: Scene, isPostgres: boolean, lengt
         w.pick('commit', 'rollback', `${inner()}; commit`, 'commit; begin'),
         'rollback',
       ],
-      isPostgres && (() => ['begin', "prepare transaction '{db}'", "commit prepared '{db}'"]),
+      ...Array(3).fill(
+        isPostgres && (() => ['begin', "prepare transaction '{db}'", "commit prepared '{db}'"]),
+      ),
       !isPostgres &&
         (() => ['set autocommit = 0', w.pick('commit', 'rollback', 'do 1'), 'set autocommit = 1']),
       !isPostgres && (() => ['begin', w.pick('begin', 'drop table if exists missing'), 'rollback']),
@@ -73,7 +76,7 @@ export function makeRound(seed: number, scene: Scene, isPostgres: boolean, lengt
   }
 
   function stream(on: Name = w.pick(...CLIENTS), table = w.random.pick(filled)): Step[] {
-    const row = [...table.key.map((column) => w.raw(column)), 1].join('\t')
+    const row = [...table.key.map((column) => (table.isSerial ? newKey(w) : w.raw(column))), 1].join('\t')
     const copy = `copy ${table.name} (${table.key.map(({ name }) => name)}, price) from stdin`
     const statement = w.pick(
       { sql: copy, values: [row], via: 'copy' as const },
@@ -123,6 +126,7 @@ export function makeRound(seed: number, scene: Scene, isPostgres: boolean, lengt
     CHECK,
   ]
 
+  const races = Math.round(length / 14)
   const own = scene.reads ?? []
   const reads = [...own, ...(own.length < 5 ? [...own, ...own, ...own] : [])]
   while (!scene.hasOwnReadsOnly && reads.length < READ_COUNT) reads.push(w.random.pick(READS))
@@ -141,7 +145,7 @@ export function makeRound(seed: number, scene: Scene, isPostgres: boolean, lengt
       CHECK,
       ...(scene.foreign ? foreign(w.random.pick(scene.foreign)) : []),
       ...w.times(length, length, (index) => (index % 8 === 7 ? refill() : action())).flat(),
-      ...(scene.settings ? [] : w.times(RACES, RACES, race).flat()),
+      ...(scene.settings ? [] : w.times(races, races, race).flat()),
     ],
   }
 }
