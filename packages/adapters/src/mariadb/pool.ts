@@ -46,7 +46,9 @@ export function adoptPool(pool: DriverPool, shared: Shared): DriverPool {
       const opts: Param | undefined = typeof first === 'object' && first !== null ? first : undefined
       const given = { sql: opts ? opts.sql : (first as string), values: opts?.values || values, opts }
       // With one connection, statements run in the order in which they were given.
-      const member = !pool.closed && pool.totalConnections() > 1 ? reads.memberFor(given) : undefined
+      const isWanted = !pool.closed && pool.totalConnections() > 1
+      // An application that hooks the lending of a connection may choose its tenant there.
+      const member = isWanted && pool.listenerCount('acquire') === 1 ? reads.memberFor(given) : undefined
       if (member !== undefined) {
         const call = copyArguments(kind, given)
         const fetch = async (planned: MysqlPlanned): Promise<RawResult | undefined> => {

@@ -30,6 +30,7 @@ export function adoptCluster(cluster: DriverCluster, shared: Shared): void {
 
 class CachingPool {
   readonly #reads: PoolReads<CachingConnection>
+  readonly #getConnection: DriverPool['getConnection']
 
   constructor(
     private readonly pool: DriverPool,
@@ -44,7 +45,8 @@ class CachingPool {
       return emit.call(pool, event, ...args)
     }
     // The pool calls back in the context of whoever released the connection, whose loader would get our dependencies.
-    pool.getConnection = (callback) => getConnection.call(pool, AsyncResource.bind(callback))
+    this.#getConnection = (callback) => getConnection.call(pool, AsyncResource.bind(callback))
+    pool.getConnection = this.#getConnection
     pool.query = (...args) => {
       const member = this.#memberFor(args)
       if (member === undefined) return query.apply(pool, args)
@@ -73,7 +75,9 @@ class CachingPool {
   #memberFor(args: unknown[]): CachingConnection | undefined {
     const { _closed, config } = this.pool
     const isWanted = !_closed && config.connectionLimit !== 1 && typeof args.at(-1) === 'function'
-    return isWanted ? this.#reads.memberFor(args[0]) : undefined
+    // An application that hooks the lending of a connection may choose its tenant there.
+    const isHooked = this.pool.listenerCount('acquire') > 0 || this.pool.getConnection !== this.#getConnection
+    return isWanted && !isHooked ? this.#reads.memberFor(args[0]) : undefined
   }
 
   /** A copy is looked up, since the connection that `send` borrows must escape the values by its own sql_mode. */

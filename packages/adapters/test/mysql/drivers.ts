@@ -147,6 +147,17 @@ export function driverTests(open) {
     await cluster.end()
   })
 
+  test('a pool whose lending is hooked takes a connection for a hit too', async () => {
+    const shop = await open()
+    const pool = shop.pool()
+    const lent = [await pool.getConnection(), await pool.getConnection()]
+    for (const connection of lent) await connection.query(PRICE)
+    for (const connection of lent) await connection.release()
+    let loans = 0
+    pool.on('acquire', () => loans++)
+    expect([await shop.isHit(pool), loans]).toEqual([true, 1])
+  })
+
   test('a query is a dependency of its own loader, though it waited for a connection', async () => {
     const shop = await open()
     const pool = shop.pool({ connectionLimit: 1 })
