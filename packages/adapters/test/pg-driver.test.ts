@@ -2,11 +2,12 @@ import { once } from 'node:events'
 import { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { withCache } from '@tiercel/adapters/pg'
+import { startRelay } from '@tiercel/testbed'
 import pg, * as pgNamespace from 'pg'
 import { from as copyFrom } from 'pg-copy-streams'
 import Cursor from 'pg-cursor'
 import { ClosedError } from 'tiercel'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, open } from '../../core/test/support/fleet.js'
 import { range } from '../../core/test/support/source.js'
 import { PRICE, price, useShop } from './pg/shop.js'
@@ -156,6 +157,102 @@ test('each loader gets its own dependencies, though they wait for one connection
   expect((await pages.getEntry(1)).remainingMs).toBeGreaterThan(60_000)
 })
 
+test('a hook that chooses the tenant as a connection is lent runs for every read', async () => {
+  await shop.plain.query(
+    'create schema acme; create table acme.products as select 1 id, 1 price; create schema globex; create table globex.products as select 1 id, 2 price',
+  )
+  const { pool } = await shop.service()
+  let present = ''
+  pool.on('acquire', (client) => client.query(`set search_path = ${present}`))
+  const prices = []
+  for (present of ['acme', 'acme', 'globex']) prices.push(await price(pool))
+  expect(prices).toEqual([1, 1, 2])
+})
+
+test('values count as they were at the call, and a pool of one keeps the order of its statements until it ends', async () => {
+  const { pool } = await shop.service({ pool: { max: 1 } })
+  await price(pool, 0)
+  const values = [1]
+  const calls = [
+    pool.query(PRICE, values),
+    pool.query('delete from products where id = 2'),
+    pool.query(PRICE, [2]),
+  ]
+  values[0] = 2
+  const [first, , last] = await Promise.all([...calls, pool.end()])
+  expect([first.rows, last.rows]).toEqual([[{ price: 10 }], []])
+})
+
+test("neither another's slow query nor another's dead connection holds a statement past its own timeout", async () => {
+  const relay = await startRelay(shop.server)
+  onTestFinished(() => relay.stop())
+  const { connect, pool } = await shop.service()
+  const [dead, timed] = [
+    await connect({ connectionString: relay.url }),
+    await connect({ statement_timeout: 200 }),
+  ]
+  dead.on('error', () => {})
+  await Promise.all([price(dead, 0), price(timed, 0)])
+  relay.hold()
+  void price(dead).catch(() => {})
+  await relay.held(PRICE)
+  expect(await price(timed)).toBe(10)
+  relay.release()
+  await price(dead)
+  // After DDL, the next statement looks at the catalogue for all.
+  await pool.query('create table fresh ()')
+  relay.hold()
+  void price(dead).catch(() => {})
+  await relay.held()
+  expect(await price(timed, 2)).toBe(20)
+  relay.cut()
+})
+
+test('a setting that the server reloads does not reach the results of other sessions', async () => {
+  const { connect } = await shop.service()
+  const [drifting, fixed] = [await connect(), await connect()]
+  await shop.plain.query("alter table products add at timestamptz default '2020-01-01 00:00Z'")
+  const zone = (await fixed.query('show timezone')).rows[0].TimeZone
+  await fixed.query(`set timezone = '${zone}'`)
+  const raw = { getTypeParser: () => String }
+  const at = async (client, id) =>
+    (await client.query({ text: 'select at from products where id = $1', types: raw }, [id])).rows[0].at
+  await eventually(async () => expect(await at(drifting, 2)).toBe(await at(fixed, 2)))
+  const reload = (change) =>
+    shop.plain.query(`alter system ${change}`).then(() => shop.plain.query('select pg_reload_conf()'))
+  await reload("set timezone = 'Asia/Tokyo'")
+  await eventually(async () =>
+    expect((await shop.plain.query('show timezone')).rows[0].TimeZone).toBe('Asia/Tokyo'),
+  )
+  const seen = [await at(drifting, 1), await at(fixed, 1)]
+  await reload('reset timezone')
+  expect(seen).toEqual(['2020-01-01 09:00:00+09', await at(fixed, 2)])
+})
+
+test('a write of many rows counts them all, and ends their results', async () => {
+  await shop.plain.query("insert into products select n, 1, 'jug' from generate_series(3, 2000) n")
+  const { pool } = await shop.service()
+  await price(pool, 2000)
+  expect(await pool.query("update products set price = 2 where name = 'jug'")).toMatchObject({
+    rowCount: 1998,
+    rows: [],
+  })
+  expect(await price(pool, 2000)).toBe(2)
+  expect(
+    (await pool.query("update products set price = 3 where name = 'jug' returning name")).rows,
+  ).toHaveLength(1998)
+})
+
+test('a statement before a login that fails is rejected, and a pipeline is finished before its end', async () => {
+  const { driver, connect } = await shop.service()
+  const refused = new driver.Client({ connectionString: `${shop.server.url}_missing` })
+  const outcomes = await Promise.allSettled([refused.connect(), refused.query('select 1'), price(refused)])
+  expect(outcomes.map(({ status }) => status)).toEqual(Array(3).fill('rejected'))
+  const client = await connect({ pipeline: true })
+  await Promise.all([client.query('update products set price = 11'), client.end()])
+  expect(await price(shop.plain)).toBe(11)
+})
+
 test('a statement that was named in a hit can be called by its name alone', async () => {
   const { pool, connect } = await shop.service()
   await price(pool)
@@ -170,6 +267,7 @@ test('cursors, copies and binary results pass through, and those that write inva
   const count = async () => (await pool.query('select count(*)::int from products')).rows[0].count
   const drain = async (cursor) => (await cursor.read(10).finally(() => cursor.close())).length
   expect([await count(), await drain(client.query(new Cursor('select * from products')))]).toEqual([2, 2])
+  await client.query(new Cursor('select * from products')).close()
   await pipeline(Readable.from(['3\t30\tjug\n']), client.query(copyFrom('copy products from stdin')))
   expect(await count()).toBe(3)
   await drain(client.query(new Cursor('delete from products where id = $1 returning id', [3])))

@@ -1,5 +1,5 @@
 import type pg from 'pg'
-import type { RawStatement, Statement } from '../sql/dialect.js'
+import { MOST_RETURNED, type RawStatement, type Statement } from '../sql/dialect.js'
 import type { Send } from './link.js'
 import type { Field, RawResult, Values } from './values.js'
 
@@ -18,10 +18,13 @@ export interface Config extends pg.QueryConfig {
   readonly callback?: Callback | undefined
 }
 
-type Client = pg.Client & { binary?: boolean; connectionParameters?: Pick<Config, 'query_timeout'> }
+type Client = pg.Client & {
+  binary?: boolean
+  connectionParameters?: Pick<pg.ClientConfig, 'query_timeout' | 'statement_timeout'>
+}
 
 /** The messages that a client hands to its query. */
-interface Handlers {
+export interface Handlers {
   handleRowDescription(message: { fields: Field[] }): void
   handleDataRow(message: { fields: RawResult['rows'][number] }): void
   handleCommandComplete(message: { text: string }): void
@@ -49,6 +52,12 @@ export function timeoutOf(client: Client, config: Config): number {
   return Number(config.query_timeout || client.connectionParameters?.query_timeout || 0)
 }
 
+/** With its values as they are now, since its caller may change them before it is sent. */
+export function withPreparedValues(driver: Driver, config: Config): Config {
+  const values = config.values && prepare(driver, config.values)
+  return values ? { ...config, values: [...values] } : config
+}
+
 /** A call that is not a cursor or a stream. `client` has the parsers for its result. */
 export function statementOf(
   driver: Driver,
@@ -66,10 +75,14 @@ export function statementOf(
         values?.map((value) => (Buffer.isBuffer(value) ? [value.toString('base64')] : value)),
       )
     },
-    async fetch(text = config.text) {
+    async fetch(returning) {
+      const text = returning?.sql ?? config.text
+      let count = 0
+      const keeps =
+        returning && ((row: readonly unknown[]) => row.length > returning.added || ++count <= MOST_RETURNED)
       // A name stands for one text on its connection.
       const name = text === config.text ? config.name : undefined
-      const result = await send({ ...config, text, name, rowMode: 'array', types: TEXT } as Config)
+      const result = await send({ ...config, text, name, rowMode: 'array', types: TEXT } as Config, keeps)
       const { command, oid, rowCount, fields, rows } = result
       if (fields[0] !== undefined) fieldPrototype = Object.getPrototypeOf(fields[0])
       const completion = [command, oid, rowCount].filter((part) => part !== null).join(' ')
@@ -81,6 +94,7 @@ export function statementOf(
     sql: typeof config.text === 'string' ? config.text : undefined,
     values: values ?? [],
     hasTimeout: timeoutOf(client, config) > 0,
+    patience: timeoutOf(client, config) || Number(client.connectionParameters?.statement_timeout),
     raw: isReplayable && values !== undefined ? raw() : undefined,
     send: () => send(config),
   }
@@ -90,7 +104,9 @@ export function statementOf(
 export function prepare({ utils }: Driver, values: unknown): Values | undefined {
   try {
     return Array.isArray(values)
-      ? Array.from(values, (value) => utils.prepareValue(value))
+      ? Array.from(values, (value) => utils.prepareValue(value)).map((value) =>
+          Buffer.isBuffer(value) ? Buffer.from(value) : value,
+        )
       : values
         ? undefined
         : []
@@ -121,7 +137,13 @@ function replay(
 
 /** Gives the outcome to the callback if there is one, in its caller's context, and otherwise returns it. */
 export function deliver<T>(outcome: Promise<T>, callback: Callback | undefined): Promise<T> | undefined {
-  if (!callback) return outcome
+  if (!callback) {
+    return outcome.catch((error) => {
+      // As with the driver, its stack then leads to the application, and not to a socket.
+      if (error instanceof Error) Error.captureStackTrace(error)
+      throw error
+    })
+  }
   // What the callback throws is an uncaught exception, as with the driver, and not a rejection.
   outcome.then(
     (result) => process.nextTick(callback, null, result),

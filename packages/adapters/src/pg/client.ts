@@ -6,6 +6,7 @@ import {
   type Config,
   type Driver,
   deliver,
+  type Handlers,
   prepare,
   readArguments,
   statementOf,
@@ -19,18 +20,20 @@ import type { RawResult, Values } from './values.js'
 export type PgCache = QueryCache<PgSession, Catalogue, Values, RawResult>
 export type PgConnection = Connection<PgSession, Catalogue, Values, RawResult>
 
-/** A pool's order to its client, to ask the database for a load that the pool has begun. */
-export class Fetch {
-  constructor(
-    readonly planned: Planned<Catalogue, Values, RawResult>,
-    readonly config: Config,
-  ) {}
-}
+/** On a statement from a pool, whose client is only to ask the database for a load that the pool has begun. */
+export const FOR_LOAD = Symbol('tiercel.load')
+
+type Ordered = Config & { readonly [FOR_LOAD]?: Planned<Catalogue, Values, RawResult> }
 
 /** A cursor, a stream or a copy. A `QueryStream` has its statement in its cursor. */
 interface Submittable extends pg.Submittable, Partial<Config> {
-  readonly cursor?: Partial<Config>
+  readonly cursor?: Partial<Config> & Closable
+  close?: Closable['close']
   handleError(error: unknown, connection: pg.Connection): void
+}
+
+interface Closable {
+  close?(...args: unknown[]): unknown
 }
 
 const connections = new WeakMap<object, PgConnection>()
@@ -45,7 +48,21 @@ export function cachingClient(driver: Driver, Base: Driver['Client'], cache: PgC
     readonly #connection: PgConnection
     /** The server has not seen a named statement that the cache answered. */
     readonly #named = new Map<string, string>()
-    readonly #send: Send = (config) => super.query(config)
+    /** Whether the driver knows that it can send no more. After a login that failed, it would wait for ever. */
+    #refusesQueries = false
+    readonly #send: Send = (config, keeps) => {
+      if (this.#link.status === 'closed' && !this.#refusesQueries)
+        return Promise.reject(new Error('Connection terminated unexpectedly'))
+      if (keeps === undefined) return super.query(config)
+      return new Promise((resolve, reject) => {
+        const callback: Callback = (error, result) =>
+          error ? reject(error) : resolve(result as pg.QueryResult)
+        const query = new driver.Query({ ...config, callback } as Config) as pg.Query & Handlers
+        const handle = query.handleDataRow.bind(query)
+        query.handleDataRow = (message) => keeps(message.fields) && handle(message)
+        super.query(Object.assign(query, { query_timeout: (config as Config).query_timeout }))
+      })
+    }
 
     constructor(config?: string | pg.ClientConfig) {
       super(config)
@@ -53,27 +70,45 @@ export function cachingClient(driver: Driver, Base: Driver['Client'], cache: PgC
       this.#link = new PgLink(this, this.#send, closed)
       this.#connection = new Connection(cache, this.#link)
       connections.set(this, this.#connection)
+      this.connection.on('parameterStatus', ({ parameterName }: { parameterName: string }) => {
+        if (parameterName !== 'application_name') this.#connection.noticeSetting()
+      })
     }
 
     // biome-ignore lint/suspicious/noExplicitAny: it stands for all of the driver's overloads
     override query(first: any, second?: unknown, third?: unknown): any {
       if (first === null || first === undefined) return super.query(first)
-      if (first instanceof Fetch) return deliver(this.#fetch(first), third as Callback)
       if (typeof first.submit === 'function') return this.#submit(first, second, third)
-      const config = this.#withText(readArguments(first, second, third))
-      return deliver(this.#run(config), config.callback)
+      const config: Ordered = this.#withText(readArguments(first, second, third))
+      const planned = config[FOR_LOAD]
+      if (planned === undefined) return deliver(this.#run(config), config.callback)
+      const { raw } = statementOf(driver, this, config, this.#send)
+      return deliver(
+        Promise.resolve(raw && this.#connection.fetchFor(planned, () => raw.fetch())),
+        config.callback,
+      )
     }
 
     override emit(event: string | symbol, ...args: unknown[]): boolean {
-      if (event === 'error') this.#link.close()
+      if (event === 'error') this.#close()
       // The driver's queue is empty between any two of our turns.
       return event !== 'drain' && super.emit(event, ...args)
     }
 
     // biome-ignore lint/suspicious/noExplicitAny: it stands for both of the driver's overloads
     override end(callback?: (error: Error) => void): any {
+      const end = (): Promise<void> => {
+        this.#close()
+        return super.end()
+      }
+      // In pipeline mode, the driver finishes what it was given.
+      const ending = Reflect.get(this, 'pipeline') ? this.#connection.inTurn(end) : end()
+      return callback ? void ending.then(() => process.nextTick(callback)) : ending
+    }
+
+    #close(): void {
+      this.#refusesQueries = true
       this.#link.close()
-      return callback ? super.end(callback) : super.end()
     }
 
     #run(config: Config): Promise<pg.QueryResult> {
@@ -86,8 +121,8 @@ export function cachingClient(driver: Driver, Base: Driver['Client'], cache: PgC
           reject(late)
         }
         const timer = timeout > 0 ? setTimeout(expire, timeout) : undefined
-        const send: Send = (each) =>
-          late ? Promise.reject(late) : this.#send(each).finally(() => clearTimeout(timer))
+        const send: Send = (each, keeps) =>
+          late ? Promise.reject(late) : this.#send(each, keeps).finally(() => clearTimeout(timer))
         this.#connection
           .run(statementOf(driver, this, config, send))
           .then(resolve, reject)
@@ -95,15 +130,21 @@ export function cachingClient(driver: Driver, Base: Driver['Client'], cache: PgC
       })
     }
 
-    async #fetch({ planned, config }: Fetch): Promise<RawResult | undefined> {
-      const { raw } = statementOf(driver, this, this.#withText(config), this.#send)
-      return raw && this.#connection.fetchFor(planned, () => raw.fetch())
-    }
-
     #submit(query: Submittable, second: unknown, third: unknown): Submittable {
       const { text, values } = this.#withText(query.cursor ?? query)
       let isSent = false
-      const send = (): Promise<void> => {
+      let isClosed = false
+      // A cursor that is closed before it is sent would open all the same, and hold the connection.
+      const cursor = query.cursor ?? query
+      const { close } = cursor
+      if (close !== undefined) {
+        cursor.close = (...args) => {
+          isClosed = true
+          return close.apply(cursor, args)
+        }
+      }
+      const send = async (): Promise<void> => {
+        if (isClosed) return
         isSent = true
         Reflect.apply(super.query, this, [query, second, third])
         return this.#link.settle()

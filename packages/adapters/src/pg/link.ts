@@ -4,8 +4,11 @@ import { type Catalogue, readCatalogue, readVersion } from './catalogue.js'
 import { type PgSession, readSession } from './session.js'
 import type { Ask } from './values.js'
 
-/** The driver's own `query`, with a promise. */
-export type Send = (config: pg.QueryConfig) => Promise<pg.QueryResult>
+/** The driver's own `query`, with a promise. It drops the rows that `keeps` refuses. */
+export type Send = (
+  config: pg.QueryConfig,
+  keeps?: (row: readonly unknown[]) => boolean,
+) => Promise<pg.QueryResult>
 
 const STATUSES: Record<string, Status> = { I: 'idle', T: 'transaction', E: 'failed' }
 const [BOOLEAN, SMALLINT, INTEGER, OID, JSON_TEXT, JSONB] = [16, 21, 23, 26, 114, 3802]

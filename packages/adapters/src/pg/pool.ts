@@ -1,11 +1,23 @@
 import { AsyncResource } from 'node:async_hooks'
 import type pg from 'pg'
 import { PoolConnections } from '../sql/pool.js'
-import { type Callback, type Config, type Driver, deliver, readArguments, statementOf } from './call.js'
-import { connectionOf, Fetch, type PgCache } from './client.js'
+import {
+  type Callback,
+  type Config,
+  type Driver,
+  deliver,
+  readArguments,
+  statementOf,
+  withPreparedValues,
+} from './call.js'
+import { connectionOf, FOR_LOAD, type PgCache } from './client.js'
 import type { Send } from './link.js'
 import type { PgSession } from './session.js'
 import type { RawResult } from './values.js'
+
+/** Anything else is planned only once it has a connection. */
+const MAY_BE_READ = /\b(select|table)\b/i
+const LONGEST_OPENING = 1000
 
 /** `clientFor` gives the caching subclass of a class of client. */
 export function cachingPool(
@@ -16,8 +28,9 @@ export function cachingPool(
   return class Pool extends driver.Pool {
     readonly #connections = new PoolConnections<PgSession, pg.Client>()
     readonly #send: Send = (config) => super.query(config)
-    /** Statements that have gone to a connection of the pool's choice, and have not ended. */
-    #running = 0
+    readonly #running = new Set<Promise<unknown>>()
+    /** The end of the latest statement. */
+    #latest: Promise<unknown> = Promise.resolve()
 
     constructor(options?: pg.PoolConfig) {
       super(options)
@@ -46,33 +59,45 @@ export function cachingPool(
       if (!isPlain) return Reflect.apply(super.query, this, [first, second, third])
       // The pool ignores a callback in the configuration.
       const callback = (typeof second === 'function' ? second : third) as Callback | undefined
-      return deliver(this.#run({ ...readArguments(first, second, third), callback: undefined }), callback)
+      const config = withPreparedValues(driver, {
+        ...readArguments(first, second, third),
+        callback: undefined,
+      })
+      // With one connection, statements run in the order in which they were given.
+      const isInLine = this.options.max === 1 && this.#running.size > 0
+      const result = isInLine ? this.#latest.then(() => this.#run(config)) : this.#run(config)
+      const ended: Promise<unknown> = result.catch(() => {}).then(() => this.#running.delete(ended))
+      this.#running.add(ended)
+      this.#latest = ended
+      return deliver(result, callback)
+    }
+
+    /** A statement that is being looked up has yet to ask for its connection. */
+    // biome-ignore lint/suspicious/noExplicitAny: it stands for both of the driver's overloads
+    override end(callback?: Callback): any {
+      const ending =
+        this.#running.size === 0 ? super.end() : Promise.all(this.#running).then(() => super.end())
+      return deliver(ending, callback)
     }
 
     async #run(config: Config): Promise<pg.QueryResult> {
-      // With one connection, statements run in the order in which they were given.
-      const agreed =
-        this.ending || (this.options.max === 1 && this.#running > 0) ? undefined : this.#connections.agreed
+      // An application that hooks the lending of a connection may choose its tenant there.
+      const isHooked = this.listenerCount('acquire') > 0 || this.connect !== Pool.prototype.connect
+      const mayLookUp = !this.ending && !isHooked && MAY_BE_READ.test(config.text.slice(0, LONGEST_OPENING))
+      const agreed = mayLookUp ? this.#connections.agreed : undefined
       const planned = agreed && cache.planAhead({ sql: config.text }, agreed.session)
       if (agreed !== undefined && planned?.plan.read !== undefined) {
         // Every connection might be held by a caller who has joined this load, so it does not wait for one.
         const fetch = async (): Promise<RawResult | undefined> =>
-          this.#hasRoom
-            ? this.#count(Reflect.apply(super.query, this, [new Fetch(planned, config)]))
-            : undefined
+          this.#hasRoom ? Reflect.apply(super.query, this, [{ ...config, [FOR_LOAD]: planned }]) : undefined
         const read = await cache.read(planned, statementOf(driver, agreed.key, config, this.#send), fetch)
         if (typeof read === 'object') return read.answer
       }
-      return this.#count(this.#send(config))
+      return this.#send(config)
     }
 
     get #hasRoom(): boolean {
       return !this.ending && this.idleCount + this.options.max - this.totalCount > this.waitingCount
-    }
-
-    #count<T>(query: Promise<T>): Promise<T> {
-      this.#running++
-      return query.finally(() => this.#running--)
     }
   }
 }

@@ -32,6 +32,7 @@ export interface Temporary {
 /** The settings, in lower case, that change what a statement means, what it gives, or which triggers it fires. */
 export const SETTINGS: readonly string[] = [
   ...[
+    'search_path',
     'timezone',
     'timezone_abbreviations',
     'datestyle',

@@ -1,11 +1,14 @@
 import { AsyncResource } from 'node:async_hooks'
 import type { Tiercel } from 'tiercel'
 import { EVERYTHING, type Link, type Session } from './dialect.js'
+import { unlessSlow } from './patience.js'
 
 /** Invalidated by a statement that may change a catalogue, so that the whole fleet looks again at once. */
 export const CATALOGUE = 'sql:catalogue'
 /** One instance of the fleet asks for a catalogue's version this often, while its database is in use. */
 const VERSION_MS = 2000
+/** Another connection may be dead, so its look is waited for no longer than this, and its load of the catalogue. */
+const [LOOK_PATIENCE, LOAD_PATIENCE] = [500, 2000]
 const TAGS = Object.freeze([CATALOGUE])
 const MOST_DATABASES = 1000
 
@@ -20,6 +23,8 @@ interface Known<C> {
   /** Stands from a write until the version that it was planned under has been confirmed. */
   recheck: NodeJS.Timeout | undefined
   hasWritten: boolean
+  /** Until when a look of our own counts, where the fleet's could not be had. */
+  lookedUntil: number
 }
 
 const root = new AsyncResource('tiercel')
@@ -39,31 +44,42 @@ export class Catalogues<C> {
   }
 
   /** The latest, unless it is time to look again. */
-  fresh(session: Session): Catalogue<C> | undefined {
-    const last = this.last(session)
-    return last !== undefined && this.#versions.peek(session.database) === last.version ? last : undefined
+  fresh({ database }: Session): Catalogue<C> | undefined {
+    const { catalogue, lookedUntil = 0 } = this.#known.get(database) ?? {}
+    const version = this.#versions.peek(database)
+    const isFresh = version === undefined ? performance.now() < lookedUntil : version === catalogue?.version
+    return isFresh ? catalogue : undefined
   }
 
   /** Looks through `link`, which is outside any transaction. */
   async read({ database }: Session, link: Link<Session, C>): Promise<Catalogue<C>> {
     const known = this.#open(database)
+    const began = performance.now()
     let isFirstToLook = false
-    const look = (): Promise<string> => {
+    let isWaiting = true
+    const look = async (): Promise<string> => {
+      if (!isWaiting) throw new Error('the connection has gone on to other work')
       isFirstToLook = true
       return link.readVersion()
     }
     // Another connection's failure is not ours.
-    const shared = await this.#versions.get(database, look, TAGS).catch(() => undefined)
-    const version = shared ?? (await look())
+    const sharing = this.#versions.get(database, look, TAGS).catch(() => undefined)
+    const shared = await unlessSlow(sharing, LOOK_PATIENCE, () => isFirstToLook)
+    isWaiting = false
+    const version = shared ?? (await link.readVersion())
+    const lookedUntil = shared === undefined ? began + VERSION_MS : 0
     const { catalogue: earlier, loading } = known
+    known.lookedUntil = earlier?.version === version ? lookedUntil : 0
     if (earlier?.version === version) return earlier
-    const others = loading?.version === version ? await loading.catalogue.catch(() => undefined) : undefined
+    const loadingElsewhere =
+      loading?.version === version ? loading.catalogue.catch(() => undefined) : undefined
+    const others = loadingElsewhere && (await unlessSlow(loadingElsewhere, LOAD_PATIENCE))
     if (others !== undefined) return others
 
     const load = async (): Promise<Catalogue<C>> => {
       const catalogue = { version, contents: await link.readCatalogue() }
       // A write that was planned under the old one may have changed more than it said, as through a new trigger.
-      if (earlier !== undefined && (isFirstToLook || known.hasWritten))
+      if (earlier !== undefined && (isFirstToLook || shared === undefined || known.hasWritten))
         await this.tiercel.invalidateTag(EVERYTHING)
       known.catalogue = catalogue
       return catalogue
@@ -90,6 +106,7 @@ export class Catalogues<C> {
       loading: undefined,
       recheck: undefined,
       hasWritten: false,
+      lookedUntil: 0,
     }
     // A server that restarts has another name.
     this.#known.delete(database)

@@ -69,8 +69,13 @@ export class Connection<S extends Session, C, V, R> {
     return this.inTurn(async () => {
       if (this.link.status !== 'idle') return undefined
       if (this.#isSessionStale) await this.#readSession()
-      return this.session?.key === session.key ? fetch() : undefined
+      return this.session?.key === session.key ? this.#fetchInSession(fetch) : undefined
     })
+  }
+
+  /** The server has changed a setting, perhaps by itself. */
+  noticeSetting(): void {
+    this.#hasSessionChanged = true
   }
 
   /** For a connection that has been closed, reset or given another user, which ends its transaction and its session. */
@@ -132,13 +137,21 @@ export class Connection<S extends Session, C, V, R> {
     // After its caller's turn, as in a refresh, the connection may be in somebody else's transaction.
     const fetch = async (): Promise<R | undefined> => {
       const { raw } = statement
-      return raw && (hasTurn ? raw.fetch() : this.fetchFor(planned, () => raw.fetch()))
+      return (
+        raw && (hasTurn ? this.#fetchInSession(() => raw.fetch()) : this.fetchFor(planned, () => raw.fetch()))
+      )
     }
     try {
       return await this.cache.read(planned, statement, fetch)
     } finally {
       hasTurn = false
     }
+  }
+
+  /** A result that came with news of a setting belongs to another session than its key names. */
+  async #fetchInSession(fetch: () => Promise<R>): Promise<R | undefined> {
+    const result = await fetch()
+    return this.#hasSessionChanged ? undefined : result
   }
 
   async #send<T>(plan: Plan<V, R>, statement: Statement<V, R, T>, work: Work): Promise<T> {
@@ -158,7 +171,7 @@ export class Connection<S extends Session, C, V, R> {
     const returning = raw && !mayCommit && !work.hasChangedCatalogue ? write.returning?.(values) : undefined
     const send = async (): Promise<T> => {
       if (raw === undefined || returning === undefined) return statement.send(plan)
-      const result = await raw.fetch(returning.sql).catch((error: unknown) => {
+      const result = await raw.fetch(returning).catch((error: unknown) => {
         work.changes.add(write.tags(values), write)
         throw error
       })
@@ -237,7 +250,8 @@ export class Connection<S extends Session, C, V, R> {
         const known = isIdle ? cache.catalogues.fresh(session) : cache.catalogues.last(session)
         const mayRead = isIdle || link.status === 'manual'
         const catalogue = known ?? (mayRead ? await cache.catalogues.read(session, link) : undefined)
-        const planned = catalogue && cache.plan(sql, session, catalogue)
+        const isPlanned = early?.catalogue === catalogue && early?.session.key === session.key
+        const planned = isPlanned ? early : catalogue && cache.plan(sql, session, catalogue)
         if (!this.#isSessionStale || !planned?.plan.usesSession) return planned
         if (link.status === 'failed') return planned.plan.mayCommit ? undefined : planned
         session = await this.#readSession()

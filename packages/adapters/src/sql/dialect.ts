@@ -95,6 +95,8 @@ export interface Statement<V, R, T> {
   readonly values: V
   /** Whether the driver gives up on it after a time, while the server may go on to commit it. */
   readonly hasTimeout: boolean
+  /** After how many milliseconds the driver or the server would end it, if that is known. */
+  readonly patience?: number | undefined
   /** Missing where its result is streamed, or cannot be replayed for another reason. */
   readonly raw: RawStatement<R, T> | undefined
   /** Sends it as it was given. */
@@ -104,11 +106,13 @@ export interface Statement<V, R, T> {
 export interface RawStatement<R, T> {
   /** Tells its values, and whatever else decides the raw result, from all others. */
   readonly key: string
-  /** Sends it, or `sql` in its place. */
-  fetch(sql?: string): Promise<R>
+  /** Sends it, or this form of it. Of rows that are not the caller's at all, it may keep only the first `MOST_RETURNED`. */
+  fetch(returning?: Returning<R>): Promise<R>
   /** What the driver would have made of the result, without its last `hidden` columns. */
   replay(result: R, hidden: number): T
 }
+
+export const MOST_RETURNED = 501
 
 /** Every entry carries this tag. */
 export const EVERYTHING = 'sql'

@@ -36,7 +36,7 @@ export class QueryCache<S extends Session, C, V, R> {
   readonly controls: QueryCacheControls
   readonly #plans = new LRUCache<string, Planned<C, V, R>>({
     maxSize: PLANS_SIZE,
-    maxEntrySize: PLANS_SIZE / 50,
+    maxEntrySize: PLANS_SIZE / 2,
   })
 
   constructor(
@@ -74,7 +74,7 @@ export class QueryCache<S extends Session, C, V, R> {
    */
   async read<T>(
     { plan, session, catalogue }: Planned<C, V, R>,
-    { sql, values, raw }: Pick<Statement<V, R, T>, 'sql' | 'values' | 'raw'>,
+    { sql, values, raw, patience }: Pick<Statement<V, R, T>, 'sql' | 'values' | 'raw' | 'patience'>,
     fetch: () => Promise<R | undefined>,
   ): Promise<{ readonly answer: T } | string | false> {
     const { read } = plan
@@ -84,7 +84,7 @@ export class QueryCache<S extends Session, C, V, R> {
     if (refusal !== undefined) return refusal
     const key = JSON.stringify([session.key, catalogue.version, sql, raw.key])
     const { result, outcome } = await this.tables
-      .answer({ read, values, key, fetch })
+      .answer({ read, values, key, patience, fetch })
       .catch((error: unknown) => {
         this.shapes.count(plan)
         throw error

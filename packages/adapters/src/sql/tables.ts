@@ -2,6 +2,7 @@ import { hash } from 'node:crypto'
 import { type Cache, type LoadContext, OverloadError, type Tiercel } from 'tiercel'
 import { EVERYTHING, type Read } from './dialect.js'
 import type { QueryCacheOptions } from './options.js'
+import { unlessSlow } from './patience.js'
 
 const MOST_BYTES = 1024 * 1024
 const MOST_RETRIES = 3
@@ -13,6 +14,8 @@ export interface Lookup<V, R> {
   readonly values: V
   /** All that decides the result. */
   readonly key: string
+  /** For how long it may wait for another's query, if less than `loadTimeout`. */
+  readonly patience: number | undefined
   /** Asks the database, or gives `undefined` if it cannot at present. A refresh calls it after `answer` has resolved. */
   fetch(): Promise<R | undefined>
 }
@@ -35,10 +38,9 @@ export class Tables<V, R> {
     { tables, name = 'sql', maxBytes = MOST_BYTES }: QueryCacheOptions,
     private readonly sizeOf: (result: R) => number,
   ) {
-    // The driver's pool and timeouts already govern these queries, and a replay never changes a stored result.
+    // The driver's pool already limits these queries, and a replay never changes a stored result.
     const own = {
       maxConcurrentLoads: Number.POSITIVE_INFINITY,
-      loadTimeout: Number.POSITIVE_INFINITY,
       values: 'shared',
     } as const
     for (const [table, policy] of Object.entries(tables))
@@ -51,7 +53,7 @@ export class Tables<V, R> {
   }
 
   /** Rejects only with the error of the lookup's own query, or if that was shed. */
-  async answer({ read, values, key, fetch }: Lookup<V, R>): Promise<Answer<R>> {
+  async answer({ read, values, key, patience, fetch }: Lookup<V, R>): Promise<Answer<R>> {
     const { cache, expireAfterWrite } = this.#choose(read)
     let own: Promise<R | undefined> | undefined
     let outcome: Answer<R>['outcome'] = false
@@ -65,12 +67,14 @@ export class Tables<V, R> {
       tag(EVERYTHING, ...read.tags(values, result))
       return this.sizeOf(result) > this.#maxBytes ? TOO_LARGE : result
     }
-    try {
-      const id = hash('sha256', key, 'base64url')
-      let entry = await cache.getEntry(id, { loader, expireAfterWrite })
+    const id = hash('sha256', key, 'base64url')
+    const get = async (tries: number): ReturnType<typeof cache.getEntry> => {
+      const entry = await cache.getEntry(id, { loader, expireAfterWrite })
       // The load that it joined had no connection to ask on.
-      for (let tries = 0; entry === undefined && own === undefined && tries < MOST_RETRIES; tries++)
-        entry = await cache.getEntry(id, { loader, expireAfterWrite })
+      return entry === undefined && own === undefined && tries < MOST_RETRIES ? get(tries + 1) : entry
+    }
+    try {
+      const entry = await (patience ? unlessSlow(get(0), patience, () => own !== undefined) : get(0))
       if (entry?.value === TOO_LARGE) outcome = 'its result is larger than maxBytes'
       else if (
         entry !== undefined &&

@@ -1,4 +1,4 @@
-import type { Returning, Write } from '../../sql/dialect.js'
+import { MOST_RETURNED, type Returning, type Write } from '../../sql/dialect.js'
 import type { Column } from '../catalogue.js'
 import type { RawResult, Values } from '../values.js'
 import { cellsOf, isCanonical } from './canonical.js'
@@ -8,7 +8,7 @@ import { rootsOf, standsAlone, withDescendants } from './names.js'
 import { databaseTag, type Event, TableTags } from './tags.js'
 
 /** Past so many keys or tags, a write emits `T`. */
-const MOST_KEYS = 500
+const MOST_KEYS = MOST_RETURNED - 1
 const MOST_TAGS = 1000
 
 /** What is known of the rows that a change touches. */
@@ -102,9 +102,10 @@ function returnedRows(
   { fields, rows }: RawResult,
 ): Rows | undefined {
   if (rows.length === 0) return undefined
+  // There may have been more.
+  if (rows.length > MOST_KEYS) return { keys: undefined, valuesOf: () => undefined }
   const positionOf = (column: Column): number => fields.length - columns.length + columns.indexOf(column)
-  const hasKeys =
-    table.key.length > 0 && table.key.every((column) => columns.includes(column)) && rows.length <= MOST_KEYS
+  const hasKeys = table.key.length > 0 && table.key.every((column) => columns.includes(column))
   return {
     keys: hasKeys ? cellsOf(rows, table.key, table.key.map(positionOf)) : undefined,
     valuesOf(column) {
