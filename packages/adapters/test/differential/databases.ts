@@ -114,10 +114,11 @@ async function mysql(flavour?: MysqlFlavour): Promise<Server> {
     rowsAsArray: true,
   }
   const admin = await mysql2.createConnection({ ...common, user: server.user })
-  const clerk = `clerk@'${host}'`
-  await admin.query(
-    `create user ${clerk} identified by '${password}'; grant select, insert, update, delete on *.* to ${clerk}`,
-  )
+  for (const [user, more] of Object.entries({ clerk: '', keeper: ', trigger' }))
+    await admin.query(
+      `create user ${user}@'${host}' identified by '${password}';
+       grant select, insert, update, delete${more} on *.* to ${user}@'${host}'`,
+    )
 
   const describe = (result, fields): Result =>
     Array.isArray(result)

@@ -43,6 +43,7 @@ export const EDGE_WRITES: readonly Template[] = [
   (w) => `insert into items (id) values ('${w.pick('0', ' ', '+')}${key(w)}')`,
   (w) => `update items set price = ${w.value(PRICE)} where id = '0${key(w)}'`,
   (w) => `update items set price = (coalesce(price, 0) + 2) % 4 where id = ${key(w)}`,
+  (w) => `update items set price = (coalesce(price, 0) + 1) % 4 where id <> ${key(w)} {huge}`,
   ...Array(3).fill((w: Writer) => `delete from items where id = ${key(w)}`),
 ]
 

@@ -149,7 +149,7 @@ export const MUTANTS: Record<string, Mutant> = {
       "behaviour === 'repeatable'",
       "own === null && volatility !== 'v'",
     ],
-    'row-level security': ['sessions', 'if (table.hasRowSecurity)', 'if (false)'],
+    'row-level security': ['row-level', 'if (table.hasRowSecurity)', 'if (false)'],
   }),
   ...within('pg/analysis/statements.js', {
     DDL: ['migrations', "findings.giveUp('it may change the schema')", ''],
@@ -181,7 +181,7 @@ export const MUTANTS: Record<string, Mutant> = {
       'JSON.stringify({ ...session, settings: 0 })',
     ],
     'temporary tables in the key': [
-      'sessions',
+      'temporary',
       'JSON.stringify(session)',
       'JSON.stringify({ ...session, temporary: 0 })',
     ],
@@ -205,7 +205,7 @@ export const MUTANTS: Record<string, Mutant> = {
       '...Array.from(sources.relations, ({ name }) => name)',
       '',
     ],
-    'MySQL: temporary tables': ['sessions', 'if (hidden !== undefined)', 'if (false)'],
+    'MySQL: temporary tables': ['temporary', 'if (hidden !== undefined)', 'if (false)'],
     'MySQL: everything for what is not understood': [
       'routines',
       'parts.find((part) => part.unknown)?.unknown ??',
@@ -243,14 +243,14 @@ export const MUTANTS: Record<string, Mutant> = {
       "if (view?.text === '') return",
     ],
     'MySQL: the list of repeatable functions': ['clocks', '|| !isPure(key)', ''],
-    'MySQL: variables': ['sessions', 'if (hasVariable)', 'if (false)'],
+    'MySQL: variables': ['variables', 'if (hasVariable)', 'if (false)'],
   }),
   ...within('mysql/statements.js', {
-    'MySQL: DDL': ['migrations', "unknown: 'it changes the catalogue',", ''],
+    'MySQL: DDL': ['partitions', "unknown: 'it changes the catalogue',", ''],
   }),
   ...within('mysql/session.js', {
     'MySQL: the settings in the key': [
-      'sessions',
+      'variables',
       '[database, settings.all, temporary]',
       '[database, temporary]',
     ],

@@ -78,7 +78,7 @@ export const MYSQL_SCENES: Record<string, Scene> = {
     ],
   },
   'hidden triggers': { ...TRIGGERS, user: 'clerk' },
-  'hidden views': { ...VIEWS, user: 'clerk' },
+  'hidden views': { ...VIEWS, user: 'keeper' },
   MyISAM: { setup: [`${create('items')} engine MyISAM`], tables: [table('items')] },
   routines: {
     setup: [
@@ -126,6 +126,25 @@ export const MYSQL_SCENES: Record<string, Scene> = {
           'drop temporary table if exists items',
         ),
     ],
+  },
+  variables: {
+    setup: [create('items')],
+    tables: [table('items')],
+    reads: [() => 'select id, cast(@tenant as char) from items', () => 'select id, price / 3 from items'],
+    settings: [(w) => `set ${w.pick('@tenant', 'div_precision_increment')} = ${w.pick(1, 2, 3)}`],
+  },
+  'temporary tables': {
+    setup: [create('items')],
+    tables: [table('items')],
+    settings: [
+      (w) =>
+        w.pick(create('items').replace('table', 'temporary table'), 'drop temporary table if exists items'),
+    ],
+  },
+  partitions: {
+    setup: [`${create('items')} partition by hash (id) partitions 3`],
+    tables: [table('items')],
+    migrations: [(w) => `alter table items truncate partition p${w.pick(0, 1, 2)}`],
   },
   'clocks and chance': {
     setup: [

@@ -310,6 +310,22 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
         ),
     ],
   },
+  'row-level security': {
+    setup: [
+      ...[create('secrets'), 'grant usage on schema public to tenant; grant all on secrets to tenant'],
+      'alter table secrets enable row level security',
+      'create policy own on secrets using (price < 2)',
+    ],
+    tables: [table('secrets')],
+    reads: [() => 'select id from secrets', () => 'select count(*) from secrets'],
+    writes: [(w) => `update secrets set price = (coalesce(price, 0) + 1) % 4 where id = ${w.value(ID)}`],
+    settings: [() => 'set role tenant'],
+  },
+  'temporary tables': {
+    setup: [create('items')],
+    tables: [table('items')],
+    settings: [(w) => w.pick('create temp table items (like public.items including all)', 'discard temp')],
+  },
   'clocks and chance': {
     setup: [
       create('items'),

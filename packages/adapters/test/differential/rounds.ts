@@ -86,7 +86,8 @@ export function makeRound(seed: number, scene: Scene, isPostgres: boolean, lengt
   }
 
   function setting(on = w.pick<Name>(...CLIENTS, 'b.single')): Step[] {
-    return [send(on, from(scene.settings, undefined, 0), ...w.times(0, 1, write)), { check: [on] }, CHECK]
+    const change = send(on, from(scene.settings, undefined, 0), ...w.times(0, 1, write))
+    return [change, { check: [on] }, send(w.pick(...POOLS), write()), { check: [on] }, CHECK]
   }
 
   const action = (): Step[] =>
