@@ -89,6 +89,8 @@ export interface Scene {
   /** Whether the general reads are left out, since their joins would be too large. */
   readonly hasOwnReadsOnly?: boolean
   readonly user?: string
+  /** After a USE, the bare driver's `execute` reads the old database or the new, by whether it still has the statement. */
+  readonly isUnprepared?: boolean
 }
 
 export const PRICE: Column = { name: 'price', type: 'int', values: [0, 1, 2, 3] }

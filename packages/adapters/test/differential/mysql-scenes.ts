@@ -97,6 +97,7 @@ export const MYSQL_SCENES: Record<string, Scene> = {
     ],
   },
   sessions: {
+    isUnprepared: true,
     setup: [
       ...['items', '{db}_other.items'].map((name) =>
         create(name, ", seen timestamp default '2020-01-02 03:00:00'"),

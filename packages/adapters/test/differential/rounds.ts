@@ -12,7 +12,7 @@ const CHECK: Step = { check: READERS }
 
 /** The same seed and scene give the same round. */
 export function makeRound(seed: number, scene: Scene, isPostgres: boolean, length: number): Round {
-  const w = new Writer(new Random(seed * 7919), isPostgres, scene.tables)
+  const w = new Writer(new Random(seed * 7919), isPostgres, scene.tables, !isPostgres && !scene.isUnprepared)
   const from = (general, own, share: number): string =>
     w.random.pick<(w: Writer) => string>(own !== undefined && w.random.chance(share) ? own : general)(w)
   const write = () => from(WRITES, scene.writes, 0.4)

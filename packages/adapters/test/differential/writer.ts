@@ -20,6 +20,7 @@ export class Writer {
     readonly random: Random,
     readonly isPostgres: boolean,
     readonly tables: readonly Table[],
+    private readonly mayPrepare: boolean,
   ) {}
 
   pick<T>(...items: T[]): T {
@@ -173,7 +174,7 @@ export class Writer {
       sql,
       ...(values.length > 0 && { values }),
       ...(text.includes(ORDERED) && { isOrdered: true }),
-      ...(!this.isPostgres && values.length > 0 && this.random.chance(0.4) && { via: 'execute' }),
+      ...(this.mayPrepare && values.length > 0 && this.random.chance(0.4) && { via: 'execute' }),
     }
   }
 }

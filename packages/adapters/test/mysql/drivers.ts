@@ -109,6 +109,15 @@ export function driverTests(open) {
     expect(shop.rowsOf(await other.execute(PRICE, []))).toEqual([{ price: 77 }])
   })
 
+  test('a statement that was only a hit before a USE reads the new database', async () => {
+    const [shop, elsewhere] = [await open(), await open({ schema: 'update products set price = 77' })]
+    const [first, second] = [await shop.connect(), await shop.connect()]
+    const price = async (connection) => shop.rowsOf(await connection.execute(PRICE, []))[0].price
+    expect([await price(first), await price(second), shop.hits()]).toEqual([10, 10, 1])
+    await second.query(`use ${elsewhere.database}`)
+    expect([await price(second), await price(first)]).toEqual([77, 10])
+  })
+
   test('a reset ends the transaction and the settings', async () => {
     const shop = await open()
     const connection = await shop.connect()
