@@ -125,7 +125,7 @@ export const MUTANTS: Record<string, Mutant> = {
     ],
   }),
   ...within('pg/analysis/returning.js', {
-    'the SELECT grant for RETURNING': ['sessions', '|| !maySelect(table, names)', ''],
+    'the SELECT grant for RETURNING': ['roles', '|| !maySelect(table, names)', ''],
   }),
   ...within('pg/analysis/effects.js', {
     'generated columns': ['computed', 'if (column.isGenerated)', 'if (false)'],
@@ -165,15 +165,11 @@ export const MUTANTS: Record<string, Mutant> = {
     ],
   }),
   ...within('pg/session.js', {
-    'the role in the key': [
-      'sessions',
-      'JSON.stringify(session)',
-      'JSON.stringify({ ...session, role: 0, schemas: session.schemas })',
-    ],
+    'the role in the key': ['roles', 'JSON.stringify(session)', 'JSON.stringify({ ...session, role: 0 })'],
     'the search path in the key': [
       'sessions',
       'JSON.stringify(session)',
-      'JSON.stringify({ ...session, schemas: 0 })',
+      'JSON.stringify({ ...session, schemas: 0, settings: { ...session.settings, search_path: 0 } })',
     ],
     'the settings in the key': [
       'sessions',

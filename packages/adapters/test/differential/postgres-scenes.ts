@@ -310,6 +310,15 @@ export const POSTGRES_SCENES: Record<string, Scene> = {
         ),
     ],
   },
+  roles: {
+    setup: [
+      ...[create('items'), 'grant usage on schema public to clerk'],
+      'grant insert, update, delete on items to clerk',
+    ],
+    tables: [table('items')],
+    writes: [(w) => `update items set price = ${w.value(PRICE)}`],
+    settings: [(w) => w.pick('set role clerk', 'set role clerk', 'reset role')],
+  },
   'row-level security': {
     setup: [
       ...[create('secrets'), 'grant usage on schema public to tenant; grant all on secrets to tenant'],
