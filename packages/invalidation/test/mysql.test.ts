@@ -117,6 +117,8 @@ describe.each(KINDS.slice(1))('on %s', (kind) => {
       `${settings || 'do 0'}; alter table ${table} rename column id to old, add id int default 6`,
       5,
     )
+    // The periodic check may have seen the change first, and then the log's clear is still to come.
+    await dropped(`insert into ${table} (id, b) values (8, '[1]')`, 8)
     await droppedAlone(`update ${table} set id = 7`, 6)
     await droppedAlone(`delete from ${table}`, 7)
     expect(cache.tiercel.errors).toEqual([])
