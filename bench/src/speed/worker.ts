@@ -12,7 +12,9 @@ let next = 0
 
 // Entries that a hold-off or a full tier had ended would turn a case of hits into one of misses, unnoticed.
 if (/\bhit\b|from Redis|getEntry/.test(name)) {
-  subscribe('tracing:tiercel:load:start', () => {
+  subscribe('tracing:tiercel:load:start', (load) => {
+    // The query cache looks at the catalogue every 2 s, whatever it is asked.
+    if ((load as { cache: string }).cache === 'sql:catalogue') return
     throw new Error(`"${name}" called the loader, so it does not measure hits`)
   })
 }
