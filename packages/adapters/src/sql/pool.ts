@@ -1,21 +1,16 @@
 import type { Connection } from './connection.js'
 import type { Session } from './dialect.js'
 
+type Member<S extends Session> = Pick<
+  Connection<S, never, never, never>,
+  'session' | 'isPredictable' | 'isQuiet'
+>
+
 /** A pool's connections. A read may be answered without one while it makes no difference which it would get. */
 export class PoolConnections<S extends Session, K> {
-  readonly #members = new Map<
-    K,
-    {
-      connection: Pick<Connection<S, never, never, never>, 'session' | 'isPredictable' | 'isQuiet'>
-      isLent: boolean
-    }
-  >()
+  readonly #members = new Map<K, { connection: Member<S>; isLent: boolean }>()
 
-  set(
-    key: K,
-    connection: Pick<Connection<S, never, never, never>, 'session' | 'isPredictable' | 'isQuiet'>,
-    isLent: boolean,
-  ): void {
+  set(key: K, connection: Member<S>, isLent: boolean): void {
     this.#members.set(key, { connection, isLent })
   }
 
