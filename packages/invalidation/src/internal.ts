@@ -1,7 +1,17 @@
 /** What the `tiercel` package is built on. It is no public API, and changes without notice. */
 export type { Acknowledgements } from './bus/acknowledgements.js'
 export { Bus, type Subscription, type SubscriptionListener, type Transport } from './bus/bus.js'
-export { encodeMessage, type Invalidation, type Notice, type Position, type Serial } from './bus/message.js'
+export {
+  type Dispatch,
+  decodeMessage,
+  encodeMessage,
+  type Invalidation,
+  type Notice,
+  type Position,
+  type Question,
+  readSerial,
+  type Serial,
+} from './bus/message.js'
 export { type FeedRedis, REDIS } from './feed/host.js'
 export { brand } from './runtime/brand.js'
 export {

@@ -14,7 +14,7 @@ export interface StaleEvent {
   readonly key: unknown
   readonly scope?: string | undefined
   readonly tier: 'local' | 'redis'
-  readonly foundBy: 'audit' | 'verify'
+  readonly foundBy: 'audit' | 'verify' | 'shadow'
   readonly repaired: boolean
 }
 

@@ -2,7 +2,7 @@ import type { FeedStats } from '@tiercel/invalidation'
 import type { Cluster, Redis, RedisOptions } from 'ioredis'
 import type { ScopeOption } from './calls.js'
 import type { Logger } from './events.js'
-import type { AnyPolicy, Duration } from './policy.js'
+import type { AnyPolicy, Duration, Override } from './policy.js'
 import type { CacheStats, WriteBehindStats } from './stats.js'
 
 export type TiercelOptions = CommonOptions &
@@ -24,8 +24,8 @@ interface CommonOptions {
   readonly credentials?: (() => Credentials | PromiseLike<Credentials>) | undefined
   /** The policy that every cache starts from. */
   readonly defaults?: Omit<AnyPolicy, 'values'> | undefined
-  /** Policies by cache name, applied last. */
-  readonly overrides?: Readonly<Record<string, AnyPolicy>> | undefined
+  /** Policies by cache name, applied last. `overridesFromEnv()` reads them from the environment. */
+  readonly overrides?: Readonly<Record<string, Override>> | undefined
   /** Bytes for all local tiers together. Default: a quarter of the heap limit, shared by the process's instances. */
   readonly maxMemory?: number | undefined
   /** The deadline for one Redis request. Default: `'250ms'`. */

@@ -4,6 +4,9 @@ import type { Key, Scope } from './key.js'
 import type { Classes, Codec, StandardSchema } from './values.js'
 
 export type Protection = 'frozen' | 'copied' | 'shared'
+/** In `'shadow'` and `'bypass'` the source answers every read. In `'shadow'` the cache runs alongside, and is compared with it. */
+export type Mode = 'normal' | 'shadow' | 'bypass'
+
 type Awaitable<T> = T | PromiseLike<T>
 
 /** What a cache with this protection hands out for a `V`. */
@@ -55,6 +58,8 @@ export interface RowPolicy<K, Row> {
 
 /** The options that do not depend on the types of keys and values. */
 export interface PlainPolicy {
+  /** The mode that the cache starts in, unless `tiercel mode` has chosen one for the fleet. Default: `'normal'`. */
+  readonly mode?: Mode | undefined
   /** Local entries. `0` turns the local tier off. Default: 10,000, or no limit with `maxWeight`. */
   readonly maxSize?: number | undefined
   /** A bound on the local tier by `weigher`. */
@@ -117,6 +122,9 @@ export interface PlainPolicy {
 // biome-ignore lint/suspicious/noExplicitAny: its functions may declare whichever key and value they expect
 export type AnyPolicy = Policy<any, any, Protection>
 
+/** Applied over a cache's policy. `null` unsets an option, which then has its built-in default. */
+export type Override = { readonly [Name in keyof AnyPolicy]?: AnyPolicy[Name] | null }
+
 /** A cache's name and policy, for services to share. */
 export interface CacheDefinition<K, V, P extends Protection = 'frozen'> {
   readonly name: string
@@ -177,7 +185,7 @@ export type UntypedPolicy = Policy<unknown, unknown, Protection>
 export type FlushOptions = Required<Resolved<WriteBehindOptions>>
 
 type Defaulted =
-  | ('values' | 'maxSize' | 'eviction' | 'expireAfterWrite' | 'expireAbsentAfter' | 'jitter')
+  | ('mode' | 'values' | 'maxSize' | 'eviction' | 'expireAfterWrite' | 'expireAbsentAfter' | 'jitter')
   | ('maxStaleness' | 'consistency' | 'loadTimeout' | 'shards' | 'doubleDelete' | 'dependencies')
 
 /** The settings in force. Each part of the core picks those that it needs from this type. */

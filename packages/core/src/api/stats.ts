@@ -32,6 +32,20 @@ export class Counts {
   audited = 0
   /** Those among them that differed. */
   staleFound = 0
+  /** Keys that this instance has invalidated or written, and its clears. An instance's totals count tags too. */
+  invalidationsSent = 0
+  /** Those of other instances, and how long they took in all from their sender to this one. */
+  invalidationsReceived = 0
+  totalArrivalMs = 0
+}
+
+/** What the cache would have done with the reads that it saw in shadow mode. */
+export interface ShadowStats {
+  readonly requests: number
+  /** Reads that would not have reached the source. */
+  readonly wouldHit: number
+  /** Those among them that would have had an old value, which no invalidation came to end. They count about 2 s later. */
+  readonly wouldBeStale: number
 }
 
 export interface WriteBehindStats {
@@ -62,6 +76,8 @@ export interface CacheStats extends Readonly<Counts>, Levels {
   readonly hitRate: number
   readonly localHitRate: number
   readonly averageLoadMs: number
+  readonly averageArrivalMs: number
+  readonly shadow: ShadowStats
   /** 1 − loadedKeys ÷ requests, and at most the share of requests that were hits, coalesced or filtered. */
   readonly sourceOffload: number
   readonly writeBehind?: WriteBehindStats

@@ -1,4 +1,5 @@
 import type { Extension } from '@tiercel/invalidation'
+import type { Advice } from './advice.js'
 import type { AuditOptions, AuditResult } from './audit.js'
 import type {
   CacheEntry,
@@ -17,6 +18,7 @@ import type {
 } from './calls.js'
 import type { Counter, CounterOptions } from './counter.js'
 import type { Events } from './events.js'
+import type { Explanation } from './explanation.js'
 import type { Frozen } from './frozen.js'
 import type { Changed, Health, TiercelStats } from './instance.js'
 import type { Key } from './key.js'
@@ -24,6 +26,7 @@ import type { LockContext, LockOptions } from './lock.js'
 import type {
   CacheDefinition,
   Duration,
+  Mode,
   Policy,
   Protection,
   ResolvedPolicy,
@@ -129,8 +132,12 @@ export interface Cache<K = Key, V = unknown, R = Frozen<V>> {
   /** Its methods throw unless the policy has a filter. */
   readonly filter: CacheFilter<K>
 
-  /** In `'bypass'`, this instance's reads go to the source, and its writes still invalidate. */
-  setMode(mode: 'normal' | 'bypass'): void
+  /** For this instance, until `tiercel mode` next chooses one for the fleet. Writes invalidate in every mode. */
+  setMode(mode: Mode): void
+  /** What each tier holds for the key, what that depends on, and what last invalidated it. It loads and counts nothing. */
+  explain(key: K, options?: ScopeOption): Promise<Explanation>
+  /** What other sizes and lives would take off the source, by a sample of this instance's traffic, and a policy to match. */
+  advice(): Advice
   /** The keys that this instance has read most since `resetStats()`. Counts may be too low, never too high. */
   hotKeys(count?: number): { readonly key: K; readonly hits: number; readonly scope?: string }[]
   stats(): CacheStats

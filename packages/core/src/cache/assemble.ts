@@ -2,16 +2,20 @@ import type { ResolvedPolicy } from '../api/policy.js'
 import { Counts } from '../api/stats.js'
 import type { Environment } from '../client/connection.js'
 import type { Party } from '../dependencies/parties.js'
+import { Sample } from '../features/advice/sample.js'
 import { Auditor } from '../features/audit/auditor.js'
 import { Audits } from '../features/audit/audits.js'
+import { Explainer } from '../features/explain/explainer.js'
 import { KeyFilter } from '../features/filter/filter.js'
 import { MemoryFilter } from '../features/filter/memory.js'
 import { RedisFilter } from '../features/filter/redis.js'
 import type { Locks } from '../features/lock/locks.js'
+import { Shadow } from '../features/shadow/shadow.js'
 import type { PendingWrites } from '../features/write-behind/pending.js'
 import { pendingWrites, WriteBehind } from '../features/write-behind/write-behind.js'
-import { Addressing, fingerprint, splitId } from '../keys/address.js'
+import { Addressing, splitId } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
+import { History } from '../local/history.js'
 import { type LocalOptions, LocalTier } from '../local/local-tier.js'
 import type { MemoryBudget } from '../local/memory.js'
 import type { LocalTags } from '../local/tags.js'
@@ -30,7 +34,7 @@ import { LoadBatches } from '../source/load-batch.js'
 import { LoaderCalls } from '../source/loader-calls.js'
 import { createSource } from '../source/loaders.js'
 import type { Source } from '../source/source.js'
-import { ENTRY_FORMAT } from '../store/record.js'
+import { variantOf } from '../store/record.js'
 import type { RedisAccess } from '../store/redis/access.js'
 import type { Fleet, StoreOptions } from '../store/store.js'
 import { createValues } from '../values/values.js'
@@ -51,6 +55,8 @@ export interface Shared extends Environment {
   readonly keyLocks: Locks
   /** By the name of their `source`. */
   readonly limiters: Map<string, Limiter>
+  /** By the name of their cache. */
+  readonly histories: Map<string, History>
   readonly reporter: Reporter
   readonly closing: AbortSignal
 }
@@ -70,6 +76,10 @@ export interface CacheParts
   readonly auditor: Auditor
   readonly audits: Audits
   readonly locks: Locks
+  readonly sample: Sample
+  readonly explainer: Explainer
+  /** Made when the cache first enters shadow mode. */
+  openShadow(): Shadow
   readonly filter: KeyFilter | undefined
   readonly behind: WriteBehind | undefined
   /** For a write that may change any row. */
@@ -85,6 +95,9 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
   const entries = new Entries(where, policy, addressing, createValues({ ...policy, cache: name }))
 
   const removed = removalListener(where, policy, reporter)
+  const sample = new Sample({ name, policy, clock, counts, tags, hasRedis: redis !== undefined })
+  const history = new History(clock, counts, sample)
+  shared.histories.set(name, history)
   const local = new LocalTier({
     ...policy,
     absentApart: policy.filter !== undefined,
@@ -97,8 +110,9 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
   const state = new LocalState<Load>(
     local,
     new Trust(policy.maxStaleness, policy.consistency === 'strong'),
+    history,
     counts,
-    { name, tags },
+    { name, tags, mode: policy.mode },
   )
   // A service that only writes has no filter of its own, and still admits its keys to the fleet's.
   const storage = redis ? new RedisFilter(redis, name) : new MemoryFilter(clock)
@@ -134,7 +148,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
 
   const own = { where, policy, clock, counts, reporter, entries, state, store }
   const [redisTimeout, misses] = [shared.timeout, new MissStreak()]
-  const reader = new Reader({
+  const reading = {
     ...own,
     party,
     redisTimeout,
@@ -144,7 +158,9 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     source,
     batches,
     mayExist,
-  })
+    sample,
+  }
+  const reader = new Reader(reading)
   const writer = new Writer({
     where,
     clock,
@@ -170,6 +186,9 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     writer,
     auditor,
     audits,
+    sample,
+    explainer: new Explainer({ ...reading, redis, histories: shared.histories }),
+    openShadow: () => new Shadow(reading, reader, invalidator),
     locks: shared.keyLocks,
     filter,
     behind,
@@ -191,11 +210,11 @@ function limiterFor(policy: ResolvedPolicy, { limiters }: Shared): Limiter {
 }
 
 function storeOptions(cache: string, policy: ResolvedPolicy): Omit<StoreOptions, 'addressing' | 'admit'> {
-  const { schemaVersion, maxStaleness, refreshAfterWrite, doubleDelete } = policy
+  const { maxStaleness, refreshAfterWrite, doubleDelete } = policy
   const strong = policy.consistency === 'strong' ? maxStaleness : 0
   return {
     ...{ cache, maxStaleness, refreshAfterWrite },
-    variant: fingerprint(`${ENTRY_FORMAT}:${schemaVersion ?? ''}`),
+    variant: variantOf(policy),
     versioned: policy.version !== undefined,
     settings: {
       strong,

@@ -1,3 +1,4 @@
+import type { Advice } from '../api/advice.js'
 import type { AuditResult } from '../api/audit.js'
 import type {
   CacheEntry,
@@ -7,24 +8,27 @@ import type {
   SetResult,
   WarmProgress,
 } from '../api/calls.js'
-import type { ResolvedPolicy, WriteEntry } from '../api/policy.js'
+import type { Explanation } from '../api/explanation.js'
+import type { Mode, ResolvedPolicy, WriteEntry } from '../api/policy.js'
 import { type CacheStats, Counts } from '../api/stats.js'
 import type { Cache, CacheFilter, Tiercel } from '../api/tiercel.js'
 import { filterMethods } from '../features/filter/methods.js'
+import type { Shadow } from '../features/shadow/shadow.js'
 import { type Address, type Addressing, scopeText, splitId } from '../keys/address.js'
 import { type KeyId, likelyId } from '../keys/key.js'
 import { checkIterable, listKeys } from '../keys/list.js'
 import { entryTags } from '../keys/tags.js'
 import type { LocalEntry } from '../local/entry.js'
 import type { Call } from '../read/call.js'
-import type { Reader } from '../read/reader.js'
+import type { Reads } from '../read/reader.js'
 import { type Answer, ManyValues, ValueWaiter } from '../read/waiters.js'
 import { warm } from '../read/warm.js'
-import { check, checkOptions, count, oneOf } from '../runtime/options.js'
-import { summarise } from '../runtime/stats.js'
+import { check, checkOptions, count } from '../runtime/options.js'
+import { NO_SHADOW, summarise } from '../runtime/stats.js'
 import { untilAborted } from '../runtime/timers.js'
 import type { CacheParts } from './assemble.js'
 import { GET, GET_ENTRY, GET_MANY, INVALIDATE, REFRESH, SCOPED, SET, WARM } from './call-schemas.js'
+import { SCHEMA } from './policy-schema.js'
 import { put, update, type Write } from './update.js'
 
 /** Registered, so that the ESM and the CommonJS copy of this package recognise each other's caches. */
@@ -37,8 +41,9 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   readonly filter: CacheFilter<unknown>
   readonly #parts: CacheParts
   readonly #addressing: Addressing
-  readonly #reader: Reader
   readonly #hasBareIds: boolean
+  #reader: Reads
+  #shadow: Shadow | undefined
 
   constructor(
     parts: CacheParts,
@@ -50,6 +55,8 @@ export class Facade implements Cache<unknown, unknown, unknown> {
     this.#addressing = parts.addressing
     this.#reader = parts.reader
     this.#hasBareIds = parts.addressing.name === 'none'
+    parts.state.onMode = () => this.#followMode()
+    this.#followMode()
   }
 
   static partsOf(cache: unknown): CacheParts | undefined {
@@ -61,7 +68,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   }
 
   get policy(): ResolvedPolicy {
-    return Object.freeze({ ...this.#parts.policy })
+    return Object.freeze({ ...this.#parts.policy, mode: this.#parts.state.mode })
   }
 
   get(key: unknown, options?: unknown): Promise<unknown> {
@@ -79,7 +86,8 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   getMany(keys: Iterable<unknown>, options?: unknown): Promise<unknown[]> {
     let call: Call | undefined
     const values = new Promise<unknown[]>((resolve, reject) => {
-      const { where, reader, addressing } = this.#parts
+      const { where, addressing } = this.#parts
+      const reader = this.#reader
       const list = listKeys(where, keys)
       const scope = addressing.scope()
       call = this.#call(GET_MANY, scope, options)
@@ -178,8 +186,19 @@ export class Facade implements Cache<unknown, unknown, unknown> {
     return this.#parts.audits.start(options)
   }
 
-  setMode(mode: 'normal' | 'bypass'): void {
-    this.#parts.state.setMode(check(this.#parts.where, 'mode', oneOf('normal', 'bypass'), mode))
+  setMode(mode: Mode): void {
+    this.#parts.state.obey(check(this.#parts.where, 'mode', SCHEMA.mode, mode))
+  }
+
+  async explain(key: unknown, options?: unknown): Promise<Explanation> {
+    const { where, state, addressing, explainer } = this.#parts
+    state.checkOpen()
+    const scope = addressing.scope(checkOptions(where, SCOPED, options).scope)
+    return explainer.explain({ id: addressing.id(key, scope), key, scope })
+  }
+
+  advice(): Advice {
+    return this.#parts.sample.advice()
   }
 
   hotKeys(most = 10): { key: unknown; hits: number; scope?: string }[] {
@@ -199,14 +218,27 @@ export class Facade implements Cache<unknown, unknown, unknown> {
       queuedLoads: calls.queued,
       loadLimit: calls.parts.limiter.limit,
     }
-    return { ...summarise(counts, levels), ...(behind && { writeBehind: behind.flusher.stats() }) }
+    return {
+      ...summarise(counts, levels, this.#shadow?.stats ?? NO_SHADOW),
+      ...(behind && { writeBehind: behind.flusher.stats() }),
+    }
   }
 
   resetStats(): void {
-    const { counts, state } = this.#parts
+    const { counts, state, sample } = this.#parts
     Object.assign(counts, new Counts())
+    sample.reset()
+    if (this.#shadow !== undefined) this.#shadow.stats = { ...NO_SHADOW }
     state.local.hotKeys.reset()
     for (const entry of state.local.entries()) entry.hits = 0
+  }
+
+  #followMode(): void {
+    const { state, reader, openShadow } = this.#parts
+    const isShadow = state.mode === 'shadow' && !state.isClosed
+    if (isShadow) this.#shadow ??= openShadow()
+    else this.#shadow?.suspects.repair()
+    this.#reader = (isShadow && this.#shadow) || reader
   }
 
   /** Not `async`: a hit returns its entry's own promise, and allocates nothing. */
@@ -269,6 +301,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
 
   #requireLoader(method: string, call?: Call): void {
     this.#parts.state.checkOpen()
-    if (!this.#reader.canLoad(call)) throw new TypeError(`${this.#parts.where}: ${method} needs a loader`)
+    if (!this.#parts.reader.canLoad(call))
+      throw new TypeError(`${this.#parts.where}: ${method} needs a loader`)
   }
 }

@@ -12,7 +12,8 @@ const LEAST_STALENESS = 20
 const MOST_SHARDS = 64
 const DEFAULT_SIZE = 10_000
 
-const SCHEMA: is.Schema<UntypedPolicy> = {
+export const SCHEMA: is.Schema<UntypedPolicy> = {
+  mode: is.oneOf('normal', 'shadow', 'bypass'),
   loader: is.callback(),
   batchLoader: is.callback(),
   maxSize: is.count(0),
@@ -67,6 +68,7 @@ const SCHEMA: is.Schema<UntypedPolicy> = {
 }
 
 const DEFAULTS = {
+  mode: 'normal',
   eviction: 'lru',
   expireAfterWrite: 5 * 60_000,
   expireAbsentAfter: 10_000,
@@ -91,18 +93,29 @@ export function checkLayer(where: string, policy: unknown): Layer {
   return is.checkOptions(where, SCHEMA, policy)
 }
 
+/** As `checkLayer`. An option that is `null` is in the layer as `undefined`, which unsets it. */
+export function checkOverride(where: string, override: unknown): Layer {
+  const unset = Object.keys(SCHEMA).filter((name) => Object(override)[name] === null)
+  if (unset.length === 0) return checkLayer(where, override)
+  const cleared = Object.fromEntries(unset.map((name) => [name, undefined]))
+  return { ...checkLayer(where, { ...Object(override), ...cleared }), ...cleared }
+}
+
 /** Later layers win, except that their classes add up. The first is the defaults. Throws for options that contradict each other. */
 export function mergeLayers(where: string, layers: readonly (Layer | undefined)[]): ResolvedPolicy {
-  const given: Layer = Object.assign({}, ...layers)
+  const all = Object.entries(Object.assign({}, ...layers))
+  const given: Layer = Object.fromEntries(all.filter(([, value]) => value !== undefined))
   const { writeBehind, staleIfError } = given
   const policy = {
     ...DEFAULTS,
     maxSize: given.maxWeight === undefined ? DEFAULT_SIZE : Number.POSITIVE_INFINITY,
     ...given,
     // The defaults' classes are for the caches that use the default codec.
-    classes: layers
-      .slice(given.codec === undefined ? 0 : 1)
-      .reduce((all: Classes | undefined, layer) => mergeClasses(all, layer?.classes), undefined),
+    classes:
+      given.classes &&
+      layers
+        .slice(given.codec === undefined ? 0 : 1)
+        .reduce((all: Classes | undefined, layer) => mergeClasses(all, layer?.classes), undefined),
     staleIfError: staleIfError === 0 ? undefined : staleIfError,
     writeBehind: writeBehind
       ? checkFlushOptions(`${where}: writeBehind`, writeBehind === true ? {} : writeBehind)

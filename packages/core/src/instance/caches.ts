@@ -40,12 +40,17 @@ export class Caches {
     return [...this.#opened.values(), ...this.#own.values()].map(({ parts }) => parts)
   }
 
+  /** Those that the user has made. */
+  get named(): Pick<Opened, 'parts' | 'facade'>[] {
+    return [...this.#opened.values()]
+  }
+
   get limiters(): Limiter[] {
     return [...new Set(this.all.map(({ calls }) => calls.parts.limiter))]
   }
 
   get unusedOverrides(): string[] {
-    return [...this.layers.overrides.keys()].filter((name) => !this.#opened.has(name))
+    return this.layers.overrides.unusedBy([...this.#opened.keys()])
   }
 
   checkOverrides(): void {
@@ -67,7 +72,7 @@ export class Caches {
     if (definition !== undefined && known?.definition === definition && !hasExtra && !known.hasExtra)
       return known.facade
     const { defaults, overrides } = this.layers
-    const layers = [defaults, checkLayer(where, policy), checkLayer(where, extra), overrides.get(name)]
+    const layers = [defaults, checkLayer(where, policy), checkLayer(where, extra), ...overrides.for(name)]
     const merged = mergeLayers(where, layers)
     if (known === undefined) {
       const parts = assemble(name, merged, this.shared)
@@ -98,8 +103,9 @@ export class Caches {
   }
 
   openOwn(name: string, policy: Layer): Facade {
-    const parts =
-      this.#own.get(name)?.parts ?? assemble(name, mergeLayers(whereOf(name), [policy]), this.shared)
+    const known = this.#own.get(name)
+    if (known !== undefined) return known.facade
+    const parts = assemble(name, mergeLayers(whereOf(name), [policy]), this.shared)
     const facade = new Facade(parts, this.owner)
     this.#own.set(name, { parts, facade })
     return facade

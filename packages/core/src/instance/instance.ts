@@ -6,11 +6,13 @@ import type { Events } from '../api/events.js'
 import type { Changed, Health, TiercelOptions, TiercelStats } from '../api/instance.js'
 import type { LockContext } from '../api/lock.js'
 import type { ResolvedPolicy } from '../api/policy.js'
+import { Counts } from '../api/stats.js'
 import type { Cache, Tiercel } from '../api/tiercel.js'
 import type { Shared } from '../cache/assemble.js'
 import { invalidateAfter, tagsToInvalidate } from '../cache/invalidate-after.js'
 import { type OpenCounter, openCounter } from '../features/counter/counter.js'
 import { Locks } from '../features/lock/locks.js'
+import { History } from '../local/history.js'
 import { LocalTags } from '../local/tags.js'
 import { realClock } from '../runtime/clock.js'
 import {
@@ -33,6 +35,7 @@ import { Caches } from './caches.js'
 import { onExit } from './exit.js'
 import { Extensions } from './extensions.js'
 import { type CheckedOptions, checkTiercelOptions } from './options.js'
+import { answer, type Question } from './questions.js'
 
 const TIMEOUT = { timeout: durationOrZero } satisfies Schema<NonNullable<Parameters<Tiercel['ready']>[0]>>
 const POLL_EVERY = 2
@@ -67,7 +70,7 @@ export class Instance implements Tiercel {
     const environment = { namespace, timeout, clock }
     const reporter = new Reporter(options.logger, namespace)
     const problems = new Problems(reporter)
-    const tags = new LocalTags()
+    const tags = new LocalTags(new History(clock, new Counts()))
     const redis = target && new RedisFleet(target, environment, reporter, problems, tags)
     const fleet = redis ?? new MemoryFleet(clock)
     const outbox = new Outbox(fleet, tags, reporter.logger)
@@ -88,10 +91,12 @@ export class Instance implements Tiercel {
       outbox,
       keyLocks,
       limiters: new Map(),
+      histories: new Map(),
       reporter,
       closing,
     }
     this.#caches = new Caches(this, this.#shared, options)
+    if (redis) redis.questions.answer = (question) => answer(question as Question, this, this.#caches)
     this.extension = new Extensions(redis, reporter, this.#caches, outbox, closing)
     this.#stopWatchingExit = redis && onExit(() => this.#reportUndelivered('the process is exiting'))
     this.#cancelOverridesCheck = after(CHECK_OVERRIDES_AFTER, () => this.#caches.checkOverrides(), {
@@ -171,7 +176,7 @@ export class Instance implements Tiercel {
     )
     const loadLimit = this.#caches.limiters.reduce((sum, { limit }) => sum + limit, 0)
     return {
-      ...summariseAll(Object.values(caches), loadLimit),
+      ...summariseAll(Object.values(caches), this.#shared.tags.history.counts, loadLimit),
       caches,
       counters,
       feeds: this.extension.stats(),
@@ -208,7 +213,7 @@ export class Instance implements Tiercel {
     this.#isOpen = false
     const caches = this.#caches.all
     for (const { state, calls } of caches) {
-      state.setMode('closed')
+      state.close()
       calls.close()
     }
     const { limiters } = this.#caches

@@ -1,6 +1,6 @@
 import type { Logger } from '../api/events.js'
 import type { TiercelOptions } from '../api/instance.js'
-import { checkLayer, type Layer, whereOf } from '../cache/policy-schema.js'
+import { checkLayer, type Layer } from '../cache/policy-schema.js'
 import type { Environment } from '../client/connection.js'
 import { resolveTarget, type Target } from '../client/target.js'
 import { MemoryBudget, processBudget } from '../local/memory.js'
@@ -16,12 +16,13 @@ import {
   type Schema,
 } from '../runtime/options.js'
 import { stderrLogger } from '../runtime/reporter.js'
+import { Overrides } from './overrides.js'
 
 export interface CheckedOptions extends Environment {
   /** `undefined` without Redis. */
   readonly target: Target | undefined
   readonly defaults: Layer
-  readonly overrides: ReadonlyMap<string, Layer>
+  readonly overrides: Overrides
   readonly logger: Logger
   readonly memory: MemoryBudget
 }
@@ -57,11 +58,6 @@ export function checkTiercelOptions(options: object): CheckedOptions {
     logger: rest.logger ?? stderrLogger,
     memory: rest.maxMemory === undefined ? processBudget : new MemoryBudget(rest.maxMemory),
     defaults: checkLayer(`${WHERE}: defaults`, defaults),
-    overrides: new Map(
-      Object.entries(overrides).map(([name, policy]) => [
-        name,
-        checkLayer(`overrides for ${whereOf(name)}`, policy),
-      ]),
-    ),
+    overrides: new Overrides(overrides),
   }
 }

@@ -30,9 +30,30 @@ export function cacheOfTag(tag: string): string | undefined {
   return tag.startsWith('c') ? tag.slice(1) : undefined
 }
 
+export function shortId(id: KeyId): KeyId {
+  return typeof id === 'string' && id.length > LONGEST_ID ? hash('sha256', id, 'base64url') : id
+}
+
 export function keyTag(cache: string, id: KeyId): string {
-  const isLong = typeof id === 'string' && id.length > LONGEST_ID
-  return `k${cache.length}.${cache}${isLong ? hash('sha256', id, 'base64url') : id}`
+  return `k${cache.length}.${cache}${shortId(id)}`
+}
+
+/** The cache whose entries a tag stands for, with the short id if it stands for one of them. */
+export function readCacheTag(tag: string): { cache: string; id?: string } | undefined {
+  if (!tag.startsWith('k')) return isUsersTag(tag) ? undefined : { cache: tag.slice(1) }
+  const start = tag.indexOf('.') + 1
+  const end = start + Number(tag.slice(1, start - 1))
+  return { cache: tag.slice(start, end), id: tag.slice(end) }
+}
+
+/** One of users' tags as they wrote it. */
+export function readUsersTag(tag: string): string {
+  return tag === ANY_TAG ? tag : tag.replace(/^(?:s"(?:[^"\\]|\\.)*"|.)/, '')
+}
+
+/** Of the tags that stand for one of a user's in an invalidation, this is true of exactly one. */
+export function isPlainTag(tag: string): boolean {
+  return tag.startsWith('t')
 }
 
 export function everyKeyTag(cache: string): string {
@@ -55,10 +76,9 @@ export function tagsOfKeys(cache: string, ids: readonly KeyId[]): string[] {
 
 /** A tag that is invalidated whenever this one is. */
 export function widerTag(tag: string): string {
-  if (isUsersTag(tag)) return ANY_TAG
-  if (!tag.startsWith('k')) return tag
-  const start = tag.indexOf('.') + 1
-  return everyKeyTag(tag.slice(start, start + Number(tag.slice(1, start - 1))))
+  const inner = readCacheTag(tag)
+  if (inner === undefined) return ANY_TAG
+  return inner.id === undefined ? tag : everyKeyTag(inner.cache)
 }
 
 /** Whether `tags` has all of `wanted`, which it usually starts with. */

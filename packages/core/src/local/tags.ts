@@ -3,6 +3,7 @@ import { isUsersTag, tagsOfKeys, unrecordedTag } from '../keys/tags.js'
 import { InProgress } from '../runtime/in-progress.js'
 import { RecentTags } from '../store/recent-tags.js'
 import type { TagListener } from '../store/store.js'
+import type { History } from './history.js'
 
 /** Whatever must hear at once when a tag is invalidated, such as a load. */
 export interface TagWatcher {
@@ -27,6 +28,8 @@ export class LocalTags implements TagListener {
   readonly #tags = new Map<string, LocalTag>()
   /** A load learns of its tags late, perhaps after their invalidation. */
   readonly #recent = new RecentTags({ tick: 0 })
+
+  constructor(readonly history: History) {}
 
   /** Rises with each invalidation of users' tags. */
   get sequence(): number {

@@ -63,6 +63,8 @@ const LARGE = 8192
 export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Dependencies>, Interruptible {
   sourceCall: SourceCall | undefined
   readonly askedAt: number
+  /** Whether it has found another instance loading the key. */
+  wasHeld = false
   readonly #parts: LoadParts
   readonly #purpose: Purpose
   readonly #fence: Fence
@@ -90,10 +92,13 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     this.#call = call
     this.askedAt = parts.clock.now()
     const mayRegister = isShared(purpose) ? state.mayShare(id) : state.mayKeep(id)
-    if (mayRegister && (purpose !== 'lookup' || state.running.get(id) === undefined))
+    if (mayRegister && purpose !== 'direct' && (purpose !== 'lookup' || state.running.get(id) === undefined))
       state.running.set(id, this)
     const mayStandBy =
-      policy.staleIfError !== undefined && isShared(purpose) && call?.minVersion === undefined
+      policy.staleIfError !== undefined &&
+      isShared(purpose) &&
+      call?.minVersion === undefined &&
+      !parts.isShadow
     this.#fence = new Fence(parts, this)
     this.#answers = new Answers(parts, purpose, this.#fence, mayStandBy)
   }
@@ -102,7 +107,7 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   static refresh(parts: LoadParts, entry: LocalEntry, trigger: Call | undefined): void {
     const { state, policy, clock } = parts
     const { id, key, details } = entry
-    if (loadersFor(trigger, policy) === undefined || state.mode === 'closed') return
+    if (loadersFor(trigger, policy) === undefined || state.isClosed) return
     entry.postponeRefresh(clock.now())
     if (state.running.get(id) !== undefined) return
     outside(() =>
@@ -130,7 +135,8 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     }
     const mayClaimFirst =
       misses.isLong && this.#purpose !== 'lookup' && !this.#answers.standby?.entry && !mayExist
-    if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.#load(true))
+    if (this.#purpose === 'direct') void this.#load(false)
+    else if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.#load(true))
     else if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
     else if (mayClaimFirst) void this.#claim(MISSING)
     else store.read(this)
@@ -141,7 +147,12 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     this.#fence.startedAt = at
   }
 
-  answer(result: ReadResult): void {
+  answer(found: ReadResult): void {
+    // A new instance learns of the fleet's mode while its first reads are on their way.
+    const { mode } = this.#parts.state
+    const isOff =
+      mode === 'bypass' || (mode === 'shadow' && !this.#parts.isShadow && this.waiters.readers > 0)
+    const result = isOff ? AWAY : found
     // Redis no longer has the entry, so an invalidation of our standby may be on its way.
     const isGone = result.status === 'missing' || result.status === 'junk'
     if (isGone && this.#parts.store.keepsEntries) this.#answers.standby?.withdraw()
@@ -251,6 +262,7 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       if (isOthers && this.#purpose === 'refresh' && this.waiters.isEmpty) return this.end()
       if (claim.kind === 'marked' && policy.doubleDelete > 0) this.#fence.isRecent = true
       if (claim.kind === 'held' && claim.holder !== holders.at(-1)) holders.push(claim.holder)
+      this.wasHeld = claim.kind === 'held'
       const waited = realClock.now() - began
       // A slow Redis has had its share of this read's time.
       if (claim.kind !== 'held' || holders.length > MOST_FRUITLESS || waited >= this.#patience)
@@ -262,7 +274,8 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
 
   /** For how long it waits for another's lease. */
   get #patience(): number {
-    const { party, policy } = this.#parts
+    const { party, policy, isShadow } = this.#parts
+    if (isShadow) return 0
     const isForBatch = this.waiters.callers?.some(
       ({ loader }) => loader?.cache === party && loader.loads.length > 1,
     )
@@ -494,6 +507,10 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
 
   get dependencies(): Dependencies | undefined {
     return this.#fence.dependencies
+  }
+
+  get isDirect(): boolean {
+    return this.#purpose === 'direct'
   }
 
   get hasContext(): boolean {

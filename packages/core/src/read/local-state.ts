@@ -1,10 +1,11 @@
 import { ClosedError } from '../api/errors.js'
-import type { RemovalCause } from '../api/policy.js'
+import type { Mode, RemovalCause } from '../api/policy.js'
 import type { Counts } from '../api/stats.js'
 import { Caller } from '../dependencies/caller.js'
 import type { Party } from '../dependencies/parties.js'
 import type { KeyId } from '../keys/key.js'
 import { cacheTag, tagsOfKeys, unrecordedTag } from '../keys/tags.js'
+import type { History } from '../local/history.js'
 import type { LocalTier } from '../local/local-tier.js'
 import type { Trust } from '../local/trust.js'
 import type { StoreListener } from '../store/store.js'
@@ -14,32 +15,39 @@ import { type Interruptible, RunningLoads } from './running-loads.js'
 export class LocalState<L extends Interruptible = Interruptible> implements StoreListener {
   /** Set once a loader of this instance has read the cache. */
   isFollowed = false
-  /** Unless it is `normal`, nothing is read from either tier, or stored in them. */
-  mode: 'normal' | 'bypass' | 'closed' = 'normal'
+  mode: Mode = 'normal'
+  isClosed = false
+  /** Hears of each change of mode, and of the closing. */
+  onMode: (() => void) | undefined
   readonly running = new RunningLoads<L>()
 
+  /** In bypass and once closed, nothing is read from either tier, or stored in them. */
+  #isOn = true
   #hits = 0
   #endBypass: (() => void) | undefined
 
   constructor(
     readonly local: LocalTier,
     readonly trust: Trust,
+    readonly history: History,
     private readonly counts: Pick<Counts, 'localHits'>,
-    private readonly cache: Pick<Party, 'name' | 'tags'>,
-  ) {}
+    private readonly cache: Pick<Party, 'name' | 'tags'> & { readonly mode: Mode },
+  ) {
+    this.obey(undefined)
+  }
 
   checkOpen(): void {
-    if (this.mode === 'closed') throw new ClosedError()
+    if (this.isClosed) throw new ClosedError()
   }
 
   /** During this instance's own write of a key, nothing is kept, so that the writer reads what it has written. */
   mayKeep(id: KeyId): boolean {
-    return this.mode === 'normal' && !this.running.writing.has(id)
+    return this.#isOn && !this.running.writing.has(id)
   }
 
   /** A load that the write function itself starts may see uncommitted rows. */
   mayShare(id: KeyId): boolean {
-    return this.mayKeep(id) || (this.mode === 'normal' && !Caller.current()?.isInsideWrite)
+    return this.mayKeep(id) || (this.#isOn && !Caller.current()?.isInsideWrite)
   }
 
   /** Until the returned function is called, nothing is kept of the key or of what is built from it. */
@@ -72,6 +80,7 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   }
 
   gap(): void {
+    if (this.local.size > 0) this.history.noteGap()
     this.local.clear('remote')
     for (const load of this.running.values()) load.noticeGap()
     // A cache's first sync is a gap too, and nothing has been built from its local entries by then.
@@ -88,12 +97,21 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
     return this.#hits !== before
   }
 
-  setMode(mode: LocalState['mode']): void {
-    if (this.mode !== 'closed') this.mode = mode
+  obey(mode: Mode = this.cache.mode): void {
+    if (this.isClosed || mode === this.mode) return
+    this.mode = mode
+    this.#isOn = mode !== 'bypass'
     this.#endBypass?.()
-    this.#endBypass =
-      this.mode === 'bypass' ? this.cache.tags.writing.begin(unrecordedTag(this.cache.name)) : undefined
-    if (mode !== 'normal') this.dropAll('explicit')
+    this.#endBypass = this.#isOn ? undefined : this.cache.tags.writing.begin(unrecordedTag(this.cache.name))
+    if (!this.#isOn) this.dropAll('explicit')
+    this.onMode?.()
+  }
+
+  close(): void {
+    this.isClosed = true
+    this.#isOn = false
+    this.dropAll('explicit')
+    this.onMode?.()
   }
 
   #endDependents(cause: 'explicit' | 'remote'): void {

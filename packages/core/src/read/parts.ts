@@ -19,8 +19,12 @@ import type { Interruptible } from './running-loads.js'
  * - `lookup` asks only Redis, and `reload` asks the source whatever Redis holds.
  * - `refresh` replaces an entry that is due, unless another instance has done so or is doing so.
  * - `reserve` and `set` store a value that their caller brings.
+ * - `direct` asks the source for its own caller alone, and stores nothing.
  */
-export type Purpose = 'read' | 'warm' | 'lookup' | 'reload' | 'refresh' | 'reserve' | 'set'
+export type Purpose = 'read' | 'warm' | 'lookup' | 'reload' | 'refresh' | 'reserve' | 'set' | 'direct'
+
+/** The purposes that a caller may ask for. */
+export type Wanted = Extract<Purpose, 'read' | 'warm' | 'lookup' | 'direct'>
 
 /** Whether other reads may join such a load. */
 export function isShared(purpose: Purpose): boolean {
@@ -36,6 +40,8 @@ export interface LoadParts<L extends Interruptible = Interruptible> {
   readonly counts: Counts
   readonly reporter: Reporter
   readonly redisTimeout: number
+  /** Set for the loads of shadow mode, whose callers wait for no other instance and take no expired value. */
+  readonly isShadow?: true
   readonly entries: Entries
   readonly state: LocalState<L>
   readonly tags: LocalTags

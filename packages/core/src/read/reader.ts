@@ -13,11 +13,16 @@ import { loadersFor, ownLoader } from '../source/source.js'
 import { type Call, carries, meets } from './call.js'
 import { InnerRead } from './inner-read.js'
 import { Load } from './load.js'
-import type { LoadParts, Purpose } from './parts.js'
+import type { LoadParts, Purpose, Wanted } from './parts.js'
 import { type Answer, awaitAnswer, Guest, type Waiter } from './waiters.js'
 
 /** After joining so many loads that failed for their own callers' reasons, a caller runs its own. */
 const MOST_RETRIES = 2
+
+/** What a user's read goes through: a `Reader`, or in shadow mode what stands before one. */
+export interface Reads extends Pick<Reader, 'hit' | 'look' | 'answer'> {
+  miss(address: Address, wanted: 'read' | 'lookup', call: Call | undefined, waiter: Waiter): void
+}
 
 /** A read's first two stops: the local tier, then the running loads. */
 export class Reader {
@@ -65,14 +70,8 @@ export class Reader {
     return entry !== undefined && this.#isUsable(entry, this.#clock.now()) ? entry : undefined
   }
 
-  /** Has `waiter` answered by the key's running load, or by a new one. */
-  miss(
-    address: Address,
-    wanted: 'read' | 'warm' | 'lookup',
-    call: Call | undefined,
-    waiter: Waiter,
-    retries = 0,
-  ): void {
+  /** Has `waiter` answered by the key's running load, or by a new one. It gives that load. */
+  miss(address: Address, wanted: Wanted, call: Call | undefined, waiter: Waiter, retries = 0): Load {
     const { state } = this.#parts
     state.checkOpen()
     const purpose = this.canLoad(call) ? wanted : 'lookup'
@@ -80,12 +79,12 @@ export class Reader {
     const caller = Caller.current()
     // Only a registered load hears of invalidations, which a loader's lookup must.
     const mayJoin = (purpose !== 'lookup' || caller !== undefined) && state.mayShare(address.id)
-    const running = mayJoin ? state.running.get(address.id) : undefined
+    const running = mayJoin && wanted !== 'direct' ? state.running.get(address.id) : undefined
     const reader = wanted === 'warm' ? undefined : caller
     const isAwaited = reader !== undefined && purpose !== 'lookup' && this.#isAwaited(reader, address)
     if (!isAwaited && running?.mayJoin(call, purpose) && retries < MOST_RETRIES) {
       if (isCounted) this.#counts.coalesced++
-      const again = (): void =>
+      const again = (): unknown =>
         call?.signal?.throwIfAborted() ?? this.miss(address, wanted, call, waiter, retries + 1)
       const loader = ownLoader(running.call)
       const isOthers = loader !== undefined && loader !== ownLoader(call)
@@ -93,12 +92,14 @@ export class Reader {
         this.followed(new Guest(waiter, isOthers, this.#tags.sequence, again), running, reader),
         caller,
       )
-      return
+      return running
     }
     const load = this.open(address, purpose, call)
     if (running !== undefined && purpose !== 'lookup' && !isAwaited) load.succeed(running)
-    load.join(this.followed(waiter, load, reader), caller)
+    // It hears of no invalidation, so its caller says what the loader depends on.
+    load.join(wanted === 'direct' ? waiter : this.followed(waiter, load, reader), caller)
     load.read(isCounted, isAwaited)
+    return load
   }
 
   /** Makes the load's answer a dependency of `caller`. */
@@ -108,7 +109,7 @@ export class Reader {
   }
 
   /** Waits for the whole answer, on the call's own conditions. To give up leaves the load running for the others. */
-  answer(address: Address, wanted: 'read' | 'warm' | 'lookup', call?: Call): Promise<Answer> {
+  answer(address: Address, wanted: Wanted, call?: Call): Promise<Answer> {
     const answer = awaitAnswer(this.#parts.where, call, (waiter) => this.miss(address, wanted, call, waiter))
     return untilAborted(answer, call?.signal)
   }

@@ -29,6 +29,19 @@ export class LoadBatch {
 export class LoadBatches {
   #current: LoadBatch | undefined
 
+  /** Has the load that `start` begins take the place of one that has taken `batch`, and no longer needs it. */
+  resume(batch: LoadBatch | undefined, start: () => void): void {
+    const current = this.#current
+    if (batch !== undefined) batch.size--
+    this.#current = batch
+    try {
+      start()
+    } finally {
+      this.#current = current
+      batch?.leave()
+    }
+  }
+
   /** The caller must `leave` the batch, once. */
   enter(): LoadBatch {
     if (this.#current === undefined || this.#current.size === MOST_KEYS) {

@@ -1,3 +1,5 @@
+import type { ResolvedPolicy } from '../api/policy.js'
+import { fingerprint } from '../keys/address.js'
 import { NO_TAGS } from '../keys/tags.js'
 import type { Lease, Stamp } from './lease.js'
 import { TOKEN_BYTES } from './token.js'
@@ -29,6 +31,11 @@ const POLICY_LIFE = EXPIRES_AT + 8
 const SIZE = POLICY_LIFE + 4
 const METADATA_LENGTH = SIZE + 4
 const METADATA = METADATA_LENGTH + 4
+
+/** Tells apart the entries of releases with different `schemaVersion`s or formats. */
+export function variantOf({ schemaVersion = '' }: Pick<ResolvedPolicy, 'schemaVersion'>): number {
+  return fingerprint(`${ENTRY_FORMAT}:${schemaVersion}`)
+}
 
 export interface Metadata {
   readonly tags: readonly string[]

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import type { Position } from '@tiercel/invalidation/internal'
-import type { RemovalCause, ResolvedPolicy } from '../api/policy.js'
+import type { Mode, RemovalCause, ResolvedPolicy } from '../api/policy.js'
 import type { KeyId } from '../keys/key.js'
 import type { Lease, Stamp } from './lease.js'
 import type { EntryContents, StoredEntry } from './record.js'
@@ -141,8 +141,23 @@ export function readOne(store: Store, id: KeyId): Promise<ReadResult> {
   return new Promise((answer) => store.read({ id, answer }))
 }
 
+/** How another instance's message came. `sentAt` is on our clock. */
+export interface Arrival {
+  readonly sender: string
+  readonly sentAt: number
+  readonly tookMs: number
+}
+
+export interface HistoryListener {
+  /** Without an id, it is the whole cache that was invalidated. */
+  received(id: KeyId | undefined, operation: string, arrival: Arrival, isCounted?: boolean): void
+}
+
 /** How a store tells a cache of the fleet's invalidations. */
 export interface StoreListener {
+  readonly history: HistoryListener
+  /** An operator has chosen the mode for the fleet, or has handed it back to the policy. */
+  obey(mode: Mode | undefined): void
   drop(id: KeyId, cause: RemovalCause): void
   dropAll(cause: RemovalCause): void
   /** Invalidations may have been missed. */
@@ -155,6 +170,7 @@ export interface StoreListener {
 
 /** How a fleet tells an instance of the invalidations that may concern any of its caches. */
 export interface TagListener {
+  readonly history: HistoryListener
   invalidate(tags: readonly string[], cause: 'explicit' | 'remote'): void
   /** Ends the entries that were built from these keys. */
   invalidateKeys(cache: string, ids: readonly KeyId[], cause: 'explicit' | 'remote'): void

@@ -3,14 +3,8 @@ import type { Delivery } from '../api/calls.js'
 import type { RemovalCause } from '../api/policy.js'
 import type { KeyId } from '../keys/key.js'
 import { cacheTag, everyKeyTag, keyTag } from '../keys/tags.js'
-import {
-  type Change,
-  type ChangeResult,
-  Operation,
-  type Store,
-  type StoreListener,
-  type TagMarker,
-} from '../store/store.js'
+import type { LocalState } from '../read/local-state.js'
+import { type Change, type ChangeResult, Operation, type Store, type TagMarker } from '../store/store.js'
 import { type Lane, MOST_QUEUED, type Outbox } from './outbox.js'
 
 interface Queued extends Pick<Change, 'version'> {
@@ -44,7 +38,7 @@ export class Invalidator implements Lane {
   constructor(
     private readonly name: string,
     private readonly where: string,
-    private readonly state: StoreListener,
+    private readonly state: Pick<LocalState, 'drop' | 'dropAll' | 'history'>,
     private readonly store: Store,
     private readonly outbox: Outbox,
   ) {}
@@ -59,6 +53,7 @@ export class Invalidator implements Lane {
     confirmed: (result: ChangeResult) => T,
     failed: (error: unknown) => T,
   ): Promise<T> {
+    this.state.history.sent(change.id, change.operation)
     return this.outbox.send(
       () => this.state.drop(change.id, cause),
       () => this.store.change(change),
@@ -84,6 +79,7 @@ export class Invalidator implements Lane {
   }
 
   clear(marker?: TagMarker): Promise<Delivery> {
+    this.state.history.sent(undefined, marker?.operation ?? Operation.invalidate)
     return this.outbox.send(
       () => this.state.dropAll('explicit'),
       () => this.store.clear(marker),

@@ -1,11 +1,12 @@
 import type { Position } from '@tiercel/invalidation/internal'
 import type { Delivery } from '../api/calls.js'
 import type { Logger } from '../api/events.js'
+import { isPlainTag } from '../keys/tags.js'
 import type { LocalTags } from '../local/tags.js'
 import { realClock } from '../runtime/clock.js'
 import { ignore } from '../runtime/reporter.js'
 import { backoff, outside, pause } from '../runtime/timers.js'
-import type { Fleet, TagMarker } from '../store/store.js'
+import { type Fleet, Operation, type TagMarker } from '../store/store.js'
 import { Applied } from './applied.js'
 
 /** A queue of invalidations that could not be delivered. */
@@ -94,6 +95,8 @@ export class Outbox {
   }
 
   invalidateTags(tags: readonly string[], marker?: TagMarker): Promise<Delivery> {
+    const operation = marker?.operation ?? Operation.invalidate
+    for (const tag of tags) this.localTags.history.sent(tag, operation, isPlainTag(tag))
     return this.send(
       () => this.localTags.invalidate(tags, 'explicit'),
       () => this.fleet.invalidateTags(tags, marker),

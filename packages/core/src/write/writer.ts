@@ -147,6 +147,7 @@ export class Writer {
     const [{ entry }, filled] = await Promise.all([answer, load.reload(stored.status !== 'away')])
     if (filled?.result === 'stored') {
       const change = { operation: Operation.notify, id }
+      state.history.sent(id, change.operation)
       if (state.local.peek(id) !== entry) state.drop(id, 'replaced')
       await outbox.send(
         () => state.dropDependents(id, 'replaced'),

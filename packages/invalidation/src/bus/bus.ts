@@ -9,6 +9,7 @@ import {
   keysPrefix,
   type Notice,
   type Position,
+  type Question,
   readSerial,
   type Serial,
 } from './message.js'
@@ -46,6 +47,7 @@ export interface BusOptions {
   /** Applies a message, and says whether a request for acknowledgement concerns us. Our own come too, except of keys. */
   receive(message: Invalidation): boolean
   noticed(notice: Notice): void
+  asked(message: Question): void
   /** The serial and position of each message, which it lacks if an earlier release published it. */
   numbered(serial: (Serial & Position) | undefined): void
   /** The server has repeated a number of this series. */
@@ -207,6 +209,11 @@ export class Bus {
       case 'ack':
         this.#awaited.get(message.number)?.receive(message.from)
         return
+      case 'question':
+      case 'answer':
+        this.#options.asked(message)
+        return
+      case 'mode':
       case 'join':
       case 'call':
       case 'pending':

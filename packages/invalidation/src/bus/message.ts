@@ -18,18 +18,28 @@ export interface Position {
   readonly tick: number
 }
 
-export interface KeysMessage {
+/** For those who watch. Release 0.1.0 sends neither. */
+export interface Dispatch {
+  /** Its host and process id. */
+  readonly sender?: string | undefined
+  /** When it was sent, in the milliseconds of the server that carries it. */
+  readonly at?: number | undefined
+}
+
+export interface KeysMessage extends Dispatch {
   readonly kind: 'keys'
   readonly from: string
   readonly cache: string
   readonly keys: readonly (string | number)[]
   /** How the sender turns keys into ids. A receiver that does so differently cannot tell which entries are meant. */
   readonly addressing?: string | undefined
+  /** What was done: a letter for each key, or one for all. */
+  readonly operations?: string | undefined
   /** Set when the sender waits to hear that the keys were dropped. */
   readonly ack?: number | undefined
 }
 
-export interface TagsMessage {
+export interface TagsMessage extends Dispatch {
   readonly kind: 'tags'
   readonly from: string
   readonly tags: readonly string[]
@@ -51,19 +61,29 @@ export interface Signal {
   readonly number: number
 }
 
+/** An operator's question to all instances, or one's answer on the asker's own channel. */
+export interface Question {
+  readonly kind: 'question' | 'answer'
+  readonly from: string
+  readonly number: number
+  readonly json: string
+}
+
 /** News that invalidates nothing. */
 export type Notice =
   /** An instance is the `number`th to join the roll under the key `name`, while that had this `id`. */
   | { readonly kind: 'join'; readonly name: string; readonly id: number; readonly number: number }
   /** A roll call has begun, or a primary has been emptied. */
   | { readonly kind: 'call' }
+  /** An operator has chosen a cache's mode. */
+  | { readonly kind: 'mode' }
   /** A write-behind cache or a counter is being written, or its flush is being waited for. */
   | { readonly kind: 'pending' | 'flush'; readonly name: string }
 
 export type Invalidation = KeysMessage | (TagsMessage & Position) | (EpochMessage & Position)
 
 export function encodeMessage(
-  message: KeysMessage | TagsMessage | EpochMessage | Signal | (Notice & { from: string }),
+  message: KeysMessage | TagsMessage | EpochMessage | Signal | Question | (Notice & { from: string }),
 ): string {
   return JSON.stringify({ format: FORMAT, ...message })
 }
@@ -85,31 +105,43 @@ export function readSerial(text: string): [serial: (Serial & Position) | undefin
 }
 
 /** Gives `undefined` for anything that this release does not fully understand. */
-export function decodeMessage(text: string): Invalidation | Signal | (Notice & { from: string }) | undefined {
+export function decodeMessage(
+  text: string,
+): Invalidation | Signal | Question | (Notice & { from: string }) | undefined {
   const line = text.indexOf('\n')
   const fields = parse(line < 0 ? text : text.slice(0, line))
   if (fields?.format !== FORMAT || typeof fields.from !== 'string') return undefined
-  const { kind, from, cache, keys, addressing, tags, number, name, id } = fields
+  const { kind, from, cache, keys, addressing, tags, number, name, id, json } = fields
+  const sender = asText(fields.sender)
+  const at = typeof fields.at === 'number' ? fields.at : undefined
   const ack = typeof fields.ack === 'number' ? fields.ack : undefined
   if (kind === 'keys' && typeof cache === 'string' && Array.isArray(keys) && keys.every(isKeyId)) {
     return {
-      ...{ kind, from, cache, keys },
-      addressing: typeof addressing === 'string' ? addressing : undefined,
+      kind,
+      from,
+      cache,
+      keys,
+      addressing: asText(addressing),
+      operations: asText(fields.operations),
       ack,
+      sender,
+      at,
     }
   }
   if ((kind === 'beat' || kind === 'ack') && typeof number === 'number') return { kind, from, number }
   if (kind === 'join' && typeof name === 'string' && typeof id === 'number' && typeof number === 'number')
     return { kind, from, name, id, number }
   if ((kind === 'pending' || kind === 'flush') && typeof name === 'string') return { kind, from, name }
-  if (kind === 'call') return { kind, from }
+  if (kind === 'call' || kind === 'mode') return { kind, from }
+  if ((kind === 'question' || kind === 'answer') && typeof number === 'number' && typeof json === 'string')
+    return { kind, from, number, json }
 
   const stamp = /^\n(\d{1,15}) (\d{1,15})$/.exec(text.slice(line))
   if (stamp === null) return undefined
   const position = { epoch: Number(stamp[1]), tick: Number(stamp[2]) }
   if (kind === 'epoch') return { kind, from, ...position }
   if (kind === 'tags' && Array.isArray(tags) && tags.every((tag) => typeof tag === 'string')) {
-    return { kind, from, tags, isMarked: fields.isMarked === true || undefined, ack, ...position }
+    return { kind, from, tags, isMarked: fields.isMarked === true || undefined, ack, sender, at, ...position }
   }
   return undefined
 }
@@ -120,6 +152,10 @@ function parse(json: string): Record<string, unknown> | null {
   } catch {
     return null
   }
+}
+
+function asText(value: unknown): string | undefined {
+  return typeof value === 'string' ? value : undefined
 }
 
 function isKeyId(value: unknown): boolean {

@@ -36,6 +36,11 @@ export interface AuditorParts
 /** The longest that a correct write is expected to take from its commit to its invalidation. */
 const LONGEST_GRACE = 1000
 
+/** By the end of this time, the invalidation of a write that was in flight must have come. */
+export function graceOf({ policy, store }: Pick<AuditorParts, 'policy' | 'store'>): number {
+  return Math.min(policy.maxStaleness, LONGEST_GRACE) + store.settings.doubleDelete
+}
+
 /** Compares single keys with the source. */
 export class Auditor {
   constructor(private readonly parts: AuditorParts) {}
@@ -66,10 +71,8 @@ export class Auditor {
     return differing && { address, held: differing }
   }
 
-  /** Waits until the invalidation of a write that was in flight must have come. */
   grace(signal?: AbortSignal): Promise<void> {
-    const { policy, store } = this.parts
-    return pause(Math.min(policy.maxStaleness, LONGEST_GRACE) + store.settings.doubleDelete, signal)
+    return pause(graceOf(this.parts), signal)
   }
 
   /** Blames only an entry that has outlived the grace and still differs. */

@@ -23,6 +23,7 @@ type Synced = [
   heldUntil: number,
   taggedElsewhere: 0 | 1,
   recorded: string[],
+  modes: string,
 ]
 
 /** Where one cache stands. A sync reads that from Redis, and the bus then keeps it current. */
@@ -167,6 +168,7 @@ export class CacheSync implements Validity {
     const clear = encodeMessage({ kind: 'tags', from: stamps.instance, tags: [tag] })
     const args = [tag, clear, resync, isReader ? addressing : '', needsCopy, ...declared]
     const reply = await stamps.home.run<Synced>(syncScript, keys, args)
+    stamps.modes.observe(reply.rest[5])
     // A clear between this sync and a new subscription would be in neither.
     if (forgotten !== this.#forgotten) return
     stamps.observe(reply)

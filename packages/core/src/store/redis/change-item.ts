@@ -32,6 +32,14 @@ export function changeArguments(items: ChangeItem[], settings: SharedSettings): 
   return [settings.doubleDelete, operations, ...details]
 }
 
+/** A letter for each, or one for all. */
+export function operationsOf(items: ChangeItem[]): string {
+  const first = items[0]?.change.operation ?? ''
+  return items.every(({ change }) => change.operation === first)
+    ? first
+    : items.map(({ change }) => change.operation).join('')
+}
+
 export function noteOutcomes(
   items: ChangeItem[],
   results: Outcomes,

@@ -16,6 +16,7 @@ import {
   isUnfailed,
   noteOutcomes,
   type Outcomes,
+  operationsOf,
   UNDER_MARKER,
 } from './change-item.js'
 import { changeApart, logApart } from './changes-apart.js'
@@ -204,6 +205,8 @@ export class Changes implements Resender<LoggedChange> {
       keys: ids,
       addressing,
       ack: acks?.number,
+      operations: operationsOf(items),
+      ...stamps.home.dispatch,
     })
     // Readers with another addressing cannot see a marker, so they are held off for as long as one stands.
     const marks = items.some(({ change }) => change.token !== undefined && MARKING.includes(change.operation))

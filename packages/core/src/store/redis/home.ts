@@ -1,9 +1,11 @@
-import type { Position, Serial } from '@tiercel/invalidation/internal'
+import type { Dispatch, Position, Serial } from '@tiercel/invalidation/internal'
 import { RedisUnavailableError } from '../../api/errors.js'
 import type { Argument, Connection } from '../../client/connection.js'
 import type { Router } from '../../client/router.js'
 import type { Script } from '../../client/script.js'
 import { realClock } from '../../runtime/clock.js'
+import { INSTANCE_NAME } from '../../runtime/instance-name.js'
+import type { Arrival } from '../store.js'
 import type { Keyspace } from './keyspace.js'
 import type { Batch } from './roll/change-log.js'
 import type { Opening } from './roll/roll.js'
@@ -69,6 +71,21 @@ export class HomeSlot {
     this.#keys = HOME_KEYS.map((kind) => keyspace.home(kind))
     this.serialKey = keyspace.home(SERIAL_KEY)
     this.#publish = router.isCluster ? 'SPUBLISH' : 'PUBLISH'
+  }
+
+  /** For a message that is sent now. */
+  get dispatch(): Dispatch {
+    return {
+      sender: INSTANCE_NAME,
+      at: Math.round(10 * (this.router.environment.clock.now() + this.offset)) / 10,
+    }
+  }
+
+  /** For a message that has just come. Each end reads the home's clock, to within a millisecond and half a round trip. */
+  arrivalOf({ sender = '', at }: Dispatch): Arrival {
+    const now = this.router.environment.clock.now()
+    const tookMs = at === undefined ? 0 : Math.max(0, now + this.offset - at)
+    return { sender, sentAt: now - tookMs, tookMs }
   }
 
   observe(serial: Serial | undefined): void {

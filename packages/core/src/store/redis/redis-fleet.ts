@@ -1,15 +1,15 @@
 import { EventEmitter } from 'node:events'
-import { Bus, type Invalidation, type Notice, type Position } from '@tiercel/invalidation/internal'
+import { Bus, type Notice, type Position } from '@tiercel/invalidation/internal'
+import type { Mode } from '../../api/policy.js'
 import type { Environment } from '../../client/connection.js'
 import { CONNECT_WITHIN, Router } from '../../client/router.js'
 import type { Target } from '../../client/target.js'
-import { cacheOfTag, isUnrecordedTag, isUsersTag } from '../../keys/tags.js'
 import { Gate } from '../../runtime/gate.js'
+import { show } from '../../runtime/options.js'
 import type { Problems } from '../../runtime/problems.js'
 import { ignore, type Reporter } from '../../runtime/reporter.js'
 import {
   type Fleet,
-  MARKER_MS,
   type StoreListener,
   type StoreOptions,
   type TagListener,
@@ -23,11 +23,13 @@ import { CacheSync } from './cache-sync.js'
 import { Declarations } from './declarations.js'
 import { HomeSlot } from './home.js'
 import { Keyspace } from './keyspace.js'
+import { Modes } from './modes.js'
+import { Questions } from './questions.js'
+import { Receiver } from './receiver.js'
 import { RedisStore } from './redis-store.js'
 import { Renewals } from './renewals.js'
 import { Rolls } from './roll/rolls.js'
 import { leaveScript } from './scripts/beat.js'
-import { TICKS_PER_MS } from './scripts/home.js'
 import { Errand } from './scripts/roll.js'
 import { Stamps } from './stamps.js'
 import { redisTransport } from './transport.js'
@@ -44,6 +46,8 @@ export class RedisFleet implements Fleet, RedisAccess {
   readonly activity: Activity
   readonly bus: Bus
   readonly renewals: Renewals
+  readonly modes: Modes
+  readonly questions: Questions
   readonly events: Fleet['events'] = new EventEmitter()
   readonly notices: RedisAccess['notices'] = new EventEmitter()
   readonly starting: Gate
@@ -52,6 +56,7 @@ export class RedisFleet implements Fleet, RedisAccess {
   isHeard = false
   readonly #syncs = new Map<string, CacheSync>()
   readonly #declarations: Declarations
+  readonly #receiver: Receiver
   #hasWarned = false
 
   constructor(
@@ -59,7 +64,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     environment: Environment,
     readonly reporter: Reporter,
     private readonly problems: Problems,
-    private readonly localTags: TagListener,
+    localTags: TagListener,
   ) {
     const instance = newToken()
     const keyspace = new Keyspace(target.keyPrefix, environment.namespace, target.db)
@@ -87,11 +92,15 @@ export class RedisFleet implements Fleet, RedisAccess {
       settled: (isHeldUp) => this.#settled(isHeldUp),
     })
     const collect: Bus['collect'] = (publish) => this.bus.collect(publish)
-    this.stamps = new Stamps(new HomeSlot(router, keyspace, this.rolls), instance, collect, () => {
+    const home = new HomeSlot(router, keyspace, this.rolls)
+    this.modes = new Modes(home, instance, (cache, mode) => this.#obey(cache, mode))
+    this.stamps = new Stamps(home, instance, this.modes, collect, () => {
       for (const sync of this.#syncs.values()) sync.forget()
       this.notices.emit('gap')
     })
-    this.#declarations = new Declarations(this.stamps.home)
+    this.#declarations = new Declarations(home)
+    this.#receiver = new Receiver(this.stamps, this.#syncs, localTags)
+    this.questions = new Questions(this.stamps, reporter)
     this.bus = new Bus({
       instance,
       // The subscriber can be ready before the first connection, whose own failure would be reported.
@@ -101,7 +110,8 @@ export class RedisFleet implements Fleet, RedisAccess {
       clock: environment.clock,
       patience: () => Math.max(PATIENCE, 2 * (environment.timeout + router.roundTrip)),
       isNeeded: () => this.activity.isAwake || !this.isHeard,
-      receive: (message) => this.#receive(message),
+      receive: (message) => this.#receiver.receive(message),
+      asked: (message) => this.questions.receive(message),
       noticed: (notice) => this.#noticed(notice),
       numbered: (serial) => {
         this.stamps.home.observe(serial)
@@ -158,6 +168,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     this.stamps.strongFor = Math.max(this.stamps.strongFor, settings.strong)
     this.bus.keepFresh(options.maxStaleness)
     tellHeard(sync, this.stamps.heardAt)
+    listener.obey(this.modes.of(options.cache))
     if (this.isHeard) sync.declare()
     return new RedisStore(this, sync)
   }
@@ -166,7 +177,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     this.activity.note()
     await this.connecting.closed
     await this.stamps.invalidate(tags, { marker })
-    if (tags.length > 0) this.#forgetUntagged()
+    if (tags.length > 0) this.#receiver.forgetUntagged()
   }
 
   async newEpoch(): Promise<void> {
@@ -199,48 +210,19 @@ export class RedisFleet implements Fleet, RedisAccess {
     ])
   }
 
-  #receive(message: Invalidation): boolean {
-    const { stamps, localTags } = this
-    const isOwn = message.from === stamps.instance
-    if (message.kind === 'keys') {
-      const sync = this.#syncs.get(message.cache)
-      const own = sync?.options.addressing ?? ''
-      const { addressing = own } = message
-      if (sync !== undefined && (addressing === own || addressing.split('|').includes(own)))
-        for (const id of message.keys) sync.listener.drop(id, 'remote')
-      else {
-        sync?.forget()
-        localTags.invalidateKeys(message.cache, message.keys, 'remote')
-      }
-    } else {
-      const { epoch, tick } = message
-      const markedUntil = message.kind === 'tags' && message.isMarked ? tick / TICKS_PER_MS + MARKER_MS : 0
-      if (!isOwn) stamps.observe({ epoch, tick, tagTick: tick, markedUntil })
-      if (message.kind === 'tags') this.#receiveTags(message.tags, message, isOwn)
-    }
-    return stamps.strongFor > 0 && !isOwn
-  }
-
-  #receiveTags(tags: readonly string[], position: Position, isOwn: boolean): void {
-    const cause = isOwn ? 'explicit' : 'remote'
-    for (const tag of tags) {
-      const cache = cacheOfTag(tag)
-      if (cache !== undefined) this.#syncs.get(cache)?.raise(position, cause)
-    }
-    // Our own were applied when they were confirmed, unless `Changes` sent them. A late echo must undo nothing.
-    this.localTags.invalidate(isOwn ? tags.filter(isUnrecordedTag) : tags, cause)
-    if (!isOwn && tags.some(isUsersTag)) this.#forgetUntagged()
+  #obey(cache: string, mode: Mode | undefined): void {
+    const sync = this.#syncs.get(cache)
+    if (sync === undefined) return
+    sync.listener.obey(mode)
+    const chosen = mode === undefined ? 'the mode of its policy' : `${mode} mode`
+    this.reporter.logger.warn({ cache, mode }, `cache ${show(cache)} has been put in ${chosen} for the fleet`)
   }
 
   #noticed(notice: Notice): void {
     if (notice.kind === 'join') this.rolls.hearJoin(notice)
     else if (notice.kind === 'call') this.#check()
+    else if (notice.kind === 'mode') this.modes.all().catch(ignore)
     else this.notices.emit(notice.kind, notice.name)
-  }
-
-  /** A tag that was invalidated may be one that other instances give to these caches' entries. */
-  #forgetUntagged(): void {
-    for (const sync of this.#syncs.values()) if (sync.isTaggedElsewhere) sync.forget()
   }
 
   #heard(sentAt: number): void {

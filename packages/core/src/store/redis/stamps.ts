@@ -3,6 +3,7 @@ import { realClock } from '../../runtime/clock.js'
 import type { Stamp } from '../lease.js'
 import { Operation, type TagMarker, UNHEARD } from '../store.js'
 import type { HomeSlot, Ticks } from './home.js'
+import type { Modes } from './modes.js'
 import { awaitReaders, type Register } from './register.js'
 import type { Resender } from './roll/change-log.js'
 import { SETTING_MS } from './scripts/home.js'
@@ -43,6 +44,7 @@ export class Stamps implements Ticks, Resender<string> {
   constructor(
     readonly home: HomeSlot,
     readonly instance: string,
+    readonly modes: Modes,
     private readonly collect: Bus['collect'],
     private readonly forgotten: () => void,
   ) {
@@ -97,7 +99,14 @@ export class Stamps implements Ticks, Resender<string> {
       const some = tags.slice(start, start + TAGS_PER_COMMAND)
       position = await this.collect(async (acks) => {
         const ack = isAwaited ? acks.number : undefined
-        const message = encodeMessage({ kind: 'tags', from: this.instance, tags: some, isMarked, ack })
+        const message = encodeMessage({
+          kind: 'tags',
+          from: this.instance,
+          tags: some,
+          isMarked,
+          ack,
+          ...this.home.dispatch,
+        })
         const args = [message, marker?.operation ?? '', marker?.token ?? '', ...some]
         const batch = { sender: this, changes: some, bytes: 2 * message.length }
         const reply = await this.home.run<[Register]>(

@@ -14,7 +14,14 @@ export function redisTransport(stamps: Stamps, failed: (cause: Error) => void): 
       subscribe(router, [keyspace.events, keyspace.notices, own], listener, signal),
     async beat(text) {
       try {
-        stamps.observe(await home.run(beatScript, [], [instance, own, text, stamps.strongFor], Errand.beat))
+        const reply = await home.run<[string]>(
+          beatScript,
+          [],
+          [instance, own, text, stamps.strongFor],
+          Errand.beat,
+        )
+        stamps.observe(reply)
+        stamps.modes.observe(reply.rest[0])
       } catch (cause) {
         failed(cause as Error)
         throw cause

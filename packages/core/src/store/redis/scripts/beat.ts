@@ -1,8 +1,12 @@
 import { type Script, script } from '../../../client/script.js'
 import { HOME, REGISTER, TAGS } from './home.js'
+import { READ_MODES } from './modes.js'
 import { KEEP_MS } from './roll.js'
 
-/** Sends a heartbeat. ARGV: the instance, its channel, the message, and for how long to register it as a strong reader, or 0. */
+/**
+ * Sends a heartbeat. ARGV: the instance, its channel, the message, and for how long to register it as a strong reader, or 0.
+ * Reply: also the modes.
+ */
 export const beatScript: Script = script(
   'beat',
   HOME,
@@ -20,11 +24,11 @@ if redis.call('PTTL', EPOCH) < ${KEEP_MS / 2} then
   for _, key in ipairs({ SERIAL, EPOCH, RECENT, FLEET }) do redis.call('PEXPIRE', key, ${KEEP_MS}) end
 end
 publish(channel, message)
-return reply()`,
+return reply(${READ_MODES})`,
 )
 
-/** Sends an acknowledgement or a notice. ARGV: a channel, and the message. */
-export const tellScript: Script = script('tell', HOME, 'publish(ARGV[1], ARGV[2])', 'return reply()')
+/** Sends a message that invalidates nothing. ARGV: a channel, and the message. Reply: also the number of listeners. */
+export const tellScript: Script = script('tell', HOME, 'return reply(publish(ARGV[1], ARGV[2]))')
 
 /** Leaves the roll, and the register of strong readers. ARGV: the instance. */
 export const leaveScript: Script = script(

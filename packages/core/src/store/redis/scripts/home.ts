@@ -52,7 +52,7 @@ local function publish(channel, message)
     count = count + 1
     redis.call('SET', SERIAL, string.format('%s %d', series, count), 'KEEPTTL')
   end
-  redis.call(PUBLISH, channel, string.format('{"serial":[%s,%d,%s,%d],', series, count, epoch, tick) .. message:sub(2))
+  return redis.call(PUBLISH, channel, string.format('{"serial":[%s,%d,%s,%d],', series, count, epoch, tick) .. message:sub(2))
 end
 
 local function announce(message)

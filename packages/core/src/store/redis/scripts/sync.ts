@@ -1,6 +1,7 @@
 import { type Script, script } from '../../../client/script.js'
 import { DEFAULT_HOLD_OFF } from '../../settings.js'
 import { HOME, SETTING_MS, TAGS } from './home.js'
+import { READ_MODES } from './modes.js'
 import { KEEP_MS } from './roll.js'
 
 /** Lua: whether a write reaches the readers with an addressing. It may be for several, as in `none|scope`. */
@@ -57,7 +58,7 @@ return reply(lapsed)`,
  *
  * KEYS: the cache's tag, its settings. ARGV: that tag, the messages that clear the cache and that have it synced, its
  * addressing (empty if it only writes), 1 if the settings must outlive an eviction, then the settings. Reply: also the ticks of its last clear and of its oldest
- * valid entry, the end of the hold-off of writers with another addressing, 1 if only others have `tags`, and the set.
+ * valid entry, the end of the hold-off of writers with another addressing, 1 if only others have `tags`, the set, and the modes.
  */
 export const syncScript: Script = script(
   'sync',
@@ -110,5 +111,5 @@ end
 redis.call('PEXPIRE', settings, ${KEEP_MS})
 if needsCopy then copySettings(settings) end
 local cleared = tickOf(tagKey, tag, ${KEEP_MS})
-return reply(cleared, math.max(cleared, validFrom), heldUntil, taggedElsewhere and 1 or 0, recorded)`,
+return reply(cleared, math.max(cleared, validFrom), heldUntil, taggedElsewhere and 1 or 0, recorded, ${READ_MODES})`,
 )

@@ -1,0 +1,3 @@
+export interface Advice {
+  readonly cache: string
+}
