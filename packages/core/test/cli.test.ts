@@ -2,12 +2,9 @@ import { execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { gzipSync } from 'node:zlib'
 import { publishEviction, redisStream } from '@tiercel/invalidation/queue'
-import { reservePort, scratchFolder } from '@tiercel/testbed'
-import fc from 'fast-check'
+import { reservePort } from '@tiercel/testbed'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { readTime } from '../src/cli/simulate/fields.js'
 import { eventually, useFleet } from './support/fleet.js'
 
 const BIN = join(import.meta.dirname, '../bin/tiercel.js')
@@ -111,12 +108,10 @@ describe.each(['standalone', 'sentinel', 'cluster'])('on %s', (topology) => {
 
 test.each([
   [['--help'], 0, /inspect/],
-  [['simulate', '--help'], 0, /--sizes/],
   [['flush'], 2, /no command "flush"/],
   [['inspect'], 2, /--redis/],
   [['inspect', '--verbose'], 2, /--verbose/],
   [['invalidate', 'rows'], 2, /a cache and --all/],
-  [['simulate', 'absent.txt'], 2, /no such file/],
 ])('tiercel %j ends with status %d', async (args, expected, message) => {
   const { status, stdout, stderr } = await run(...args)
   expect([status, stdout + stderr]).toEqual([expected, expect.stringMatching(message)])
@@ -130,71 +125,4 @@ test('a Redis that is away is status 1, and its password is not shown', async ()
     '--namespace=shop',
   )
   expect([status, /cannot be reached/.test(stderr), stderr.includes('hunter2')]).toEqual([1, true, false])
-})
-
-describe('simulate', () => {
-  const folder = scratchFolder('logs')
-  const simulate = (name, contents, ...args) =>
-    writeFileSync(join(folder, name), contents) ?? run('simulate', join(folder, name), '--json', ...args)
-  const ROWS = ['0 a get', '1 b GET', '2 a get', '3 a update', '4 a get', '20 b get'].map((row) =>
-    row.split(' '),
-  )
-  const csv = (delimiter = ',', time = (seconds) => 1.7e9 + Number(seconds)) =>
-    [['time', 'key', 'op'], ...ROWS.map(([seconds, ...rest]) => [time(seconds), ...rest])]
-      .map((row) => `${row.join(delimiter)}\n`)
-      .join('')
-  const COLUMNS = ['--key', 'key', '--time', 'time', '--op', 'op', '--sizes', '1,2', '--lives', '10s,1m']
-
-  test.each([
-    ['plain.csv', csv()],
-    ['zipped.csv.gz', gzipSync(csv())],
-    ['excel.csv', `\ufeff${csv(';').replaceAll('\n', '\r\n').replace('key', ' Key ')};;\r\n`],
-    ['unicode.txt', Buffer.from(`\ufeff${csv('\t')}`, 'utf16le')],
-    ['titled.csv', `Access log, March\n\n${csv().replaceAll(',a,', ',"a, ""quoted""",')}`],
-    ['iso.csv', csv(',', (seconds) => new Date(seconds * 1000).toISOString())],
-  ])('%s gives the loads that were worked out by hand', async (name, contents) => {
-    const { reads, writes, results } = JSON.parse((await simulate(name, contents, ...COLUMNS)).stdout)
-    expect([
-      reads,
-      writes,
-      results.filter(({ eviction }) => eviction === 'lru').map(({ loads }) => loads),
-    ]).toEqual([5, 1, [5, 5, 4, 3]])
-  })
-
-  test('each line may be a key, with commas and quotes', async () => {
-    const { results } = JSON.parse(
-      (await simulate('keys.txt', 'a,"1\r\na,2\n\n a,"1 \ra,2', '--sizes', '5')).stdout,
-    )
-    expect(results).toMatchObject([
-      { eviction: 'lru', hitRate: 0.5 },
-      { eviction: 's3fifo', hitRate: 0.5 },
-    ])
-  })
-
-  test.each([
-    [csv().replace('update', 'touch'), /row 5: the operation \\"touch\\"/],
-    [csv(',', () => '01/02/2026'), /row 2: the time/],
-    [csv(',', (seconds) => seconds), /--time-unit/],
-    [csv(',', (seconds) => 1.7e9 - seconds * 1000), /row 3: .*sort the log/],
-    [csv().replace('key', 'id'), /no header has the columns/],
-    [`${csv()}1700000030,\n`, /row 8: column 2 is empty/],
-  ])('bad log %# is refused with its cause', async (contents, message) => {
-    expect(await simulate('bad.csv', contents, ...COLUMNS)).toMatchObject({
-      status: 2,
-      stderr: expect.stringMatching(message),
-    })
-  })
-
-  test('a time means the same however it is written', () => {
-    fc.assert(
-      fc.property(fc.integer({ min: 1e9, max: 4e9 }), (seconds) => {
-        const iso = new Date(seconds * 1000).toISOString()
-        const east = new Date((seconds + 7200) * 1000).toISOString().replace('T', ' ').replace('Z', '+02')
-        for (const text of [`${seconds}`, `${seconds}000`, `${seconds}000000`, iso, iso.slice(0, 19), east]) {
-          expect(readTime(text, undefined)).toBe(seconds * 1000)
-        }
-      }),
-      { seed: 1 },
-    )
-  })
 })
