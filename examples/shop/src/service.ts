@@ -2,7 +2,7 @@ import { registerMetrics } from '@tiercel/adapters/prometheus'
 import Fastify, { type FastifyInstance } from 'fastify'
 import pg from 'pg'
 import { register } from 'prom-client'
-import { createTiercel, OverloadError, RedisUnavailableError, type Tiercel } from 'tiercel'
+import { createTiercel, OverloadError, overridesFromEnv, RedisUnavailableError, type Tiercel } from 'tiercel'
 
 export interface Service {
   readonly app: FastifyInstance
@@ -21,11 +21,17 @@ export async function serve(addRoutes: (service: Service) => unknown): Promise<v
   const db = new pg.Pool({ connectionString: process.env.DATABASE_URL }).on('error', (error) =>
     app.log.warn(error),
   )
-  const tiercel = createTiercel({ redis: process.env.REDIS_URL, namespace: 'shop', logger: app.log })
+  const tiercel = createTiercel({
+    redis: process.env.REDIS_URL,
+    namespace: 'shop',
+    overrides: overridesFromEnv(),
+    logger: app.log,
+  })
   registerMetrics(tiercel)
 
   // A degraded instance still serves, so this stays 200.
   app.get('/health', async () => tiercel.health())
+  app.get('/stats', async () => tiercel.stats())
   app.get('/metrics', async (_request, reply) =>
     reply.type(register.contentType).send(await register.metrics()),
   )

@@ -22,10 +22,10 @@ const SCHEMA = `
   insert into stock select id, 3 from products`
 
 /** Starts PostgreSQL, Redis, two catalogue processes and the admin service. */
-export async function startShop(): Promise<Shop> {
+export async function startShop(variables: Record<string, string> = {}): Promise<Shop> {
   const [postgres, redis] = await Promise.all([startPostgres(), startRedis()])
   await postgres.query(SCHEMA)
-  const env = { ...process.env, DATABASE_URL: postgres.url, REDIS_URL: redis.url }
+  const env = { ...process.env, ...variables, DATABASE_URL: postgres.url, REDIS_URL: redis.url }
   const services = ['catalogue', 'catalogue', 'admin'].map((name) =>
     fork(new URL(`${name}.ts`, import.meta.url), { env, execArgv: ['--import', 'tsx'] }),
   )

@@ -78,6 +78,26 @@ describe.each(bothStores(fleet))('%s', (_name, instance) => {
     expect(cache.stats().shadow).toEqual({ requests: 2, wouldHit: 1, wouldBeStale: 0 })
   })
 
+  test('nor is one that invalidates before its commit, which the hold-off covers', async () => {
+    const source = table({ 1: 'old' })
+    const cache = (await instance()).cache('rows', { ...SHADOW, loader: source.loader, doubleDelete: 200 })
+    await cache.invalidate(1)
+    await cache.get(1)
+    source.set(1, 'new')
+    expect(await cache.get(1)).toBe('new')
+    await sleep(200 + VERDICT)
+    expect(cache.stats().shadow.wouldBeStale).toBe(0)
+  })
+
+  test('a value that its loader keeps from the cache is not compared', async () => {
+    const loader = (_id, { skipCache }) => skipCache() ?? 'private'
+    const cache = (await instance()).cache('rows', { ...SHADOW, loader })
+    await cache.set(1, 'public')
+    expect(await cache.get(1)).toBe('private')
+    await sleep(VERDICT)
+    expect(cache.stats().shadow.wouldBeStale).toBe(0)
+  })
+
   test('turned on, it is warm, and serves nothing that it found stale', async () => {
     const source = table({ 1: 'old', 2: 'same' })
     const cache = (await instance()).cache('rows', { ...SHADOW, loader: source.loader })
@@ -205,6 +225,25 @@ test('nothing is blamed under heavy correct writing, with or without a local tie
   await sleep(600)
   for (const cache of readers) expect(cache.stats().shadow).toMatchObject({ requests: 200, wouldBeStale: 0 })
   expect(readers[1].stats().shadow.wouldHit).toBeGreaterThan(100)
+})
+
+test('nor is a write whose invalidation is heard before the reply that it has made old', async () => {
+  const source = table({ 1: 'old' })
+  const [writer] = await fleet.caches(1, 'rows', { loader: source.loader })
+  const { relay, tiercel } = await fleet.relayed()
+  const cache = tiercel.cache('rows', { ...SHADOW, loader: source.loader, maxStaleness: 500 })
+  await cache.warm([0])
+  await writer.get(1)
+  relay.commands.hold('replies')
+  const read = cache.get(1)
+  await relay.commands.held('old')
+  source.set(1, 'new')
+  await writer.invalidate(1)
+  await eventually(() => expect(cache.stats().invalidationsReceived).toBe(1))
+  relay.commands.release()
+  expect(await read).toBe('new')
+  await sleep(600)
+  expect(cache.stats().shadow).toEqual({ requests: 1, wouldHit: 1, wouldBeStale: 0 })
 })
 
 test('an instance that cannot hear the bus blames nobody', async () => {

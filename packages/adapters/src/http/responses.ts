@@ -64,6 +64,8 @@ export class Responses<Request> {
   readonly #life: Life
   readonly #unshareable = new UnshareableKeys()
   readonly #refreshing = new Map<string, Promise<unknown>>()
+  /** The request headers that responses have varied by in shadow mode. */
+  #varies: readonly string[] = []
 
   constructor(cache: AnyCache, options: ResponseCacheOptions<Request>) {
     if (typeof cache?.getEntry !== 'function')
@@ -107,7 +109,7 @@ export class Responses<Request> {
       return next.handle()
     }
 
-    for (let key = base, reads = 1; ; reads++) {
+    for (let key = this.#firstKey(base, exchange), reads = 1; ; reads++) {
       const id = tenant === undefined ? key : `${tenant}\n${key}`
       const read: Read = { exchange, next, base, key, id, tags, state: 'waiting', standby: undefined }
       if (reads > MOST_READS || this.#isUnshareable(read)) return this.#pass(read)
@@ -141,6 +143,17 @@ export class Responses<Request> {
     if (given === '' && (scope !== undefined || !hasTenant) && hasCredentials(exchange)) return undefined
     const apart = given === '' ? route : `${route ?? ''}\n${checkResult(this.#where, 'scope', given)}`
     return responseKey(exchange, key && checkResult(this.#where, 'key', key(request)), apart)
+  }
+
+  /** In shadow mode no stored response is given out to say what it varies by, and one variant must not be compared with another. */
+  #firstKey(base: string, { incoming }: Exchange): string {
+    const isVaried = this.#cache.mode === 'shadow' && this.#varies.length > 0
+    return isVaried ? `${base}\n${variantOf(this.#varies, incoming.headers)}` : base
+  }
+
+  #learnVariants({ key, base, exchange }: Read, { vary }: StoredResponse, context: LoadContext): void {
+    this.#varies = [...new Set([...this.#varies, ...vary])].sort()
+    if (key !== this.#firstKey(base, exchange)) context.skipCache()
   }
 
   #isUnshareable({ id, key }: Read): boolean {
@@ -186,6 +199,8 @@ export class Responses<Request> {
       const recording = new Recording(exchange, options, (outcome, status) => {
         setRunning(exchange.incoming, undefined)
         this.#unshareable.note(read.id, outcome, status)
+        if (typeof outcome !== 'string' && this.#cache.mode === 'shadow')
+          this.#learnVariants(read, outcome, context)
         if (typeof outcome !== 'string') return resolve(outcome)
         if (outcome === 'failed' && read.standby !== undefined) return reject(new HandlerFailure(status))
         context.skipCache()

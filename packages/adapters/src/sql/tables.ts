@@ -27,6 +27,14 @@ export interface Answer<R> {
   readonly outcome: boolean | string
 }
 
+interface Choice {
+  readonly caches: readonly Cache<string, unknown, unknown>[]
+  readonly strictest: Cache<string, unknown, unknown>
+  readonly expireAfterWrite: number | undefined
+}
+
+const MODES = { normal: 0, shadow: 1, bypass: 2 }
+
 /** The caches of the listed tables. */
 export class Tables<V, R> {
   readonly isAnyStrong: boolean
@@ -54,7 +62,12 @@ export class Tables<V, R> {
 
   /** Rejects only with the error of the lookup's own query, or if that was shed. */
   async answer({ read, values, key, patience, fetch }: Lookup<V, R>): Promise<Answer<R>> {
-    const { cache, expireAfterWrite } = this.#choose(read)
+    const { caches, strictest, expireAfterWrite } = this.#choose(read)
+    // A table that is turned off is so in its joins too.
+    const cache = caches.reduce(
+      (one, other) => (MODES[other.mode] > MODES[one.mode] ? other : one),
+      strictest,
+    )
     let own: Promise<R | undefined> | undefined
     let outcome: Answer<R>['outcome'] = false
     const loader = async (
@@ -90,27 +103,22 @@ export class Tables<V, R> {
     return { result: await own, outcome }
   }
 
-  readonly #chosen = new WeakMap<
-    Read<V, R>,
-    { cache: Cache<string, unknown, unknown>; expireAfterWrite: number | undefined }
-  >()
+  readonly #chosen = new WeakMap<Read<V, R>, Choice>()
 
   /** A result from several tables goes in the strictest one's cache, with the shortest life. */
-  #choose(read: Read<V, R>): {
-    cache: Cache<string, unknown, unknown>
-    expireAfterWrite: number | undefined
-  } {
+  #choose(read: Read<V, R>): Choice {
     const known = this.#chosen.get(read)
     if (known !== undefined) return known
     const caches = read.tables.flatMap((table) => this.#caches.get(table) ?? [])
-    const cache = caches.reduce((one, other) => (isStricter(other, one) ? other : one))
+    const strictest = caches.reduce((one, other) => (isStricter(other, one) ? other : one))
     const lives = caches
       .map(({ policy }) => policy.expireAfterWrite)
       .filter((life) => typeof life === 'number')
     const life = Math.min(...lives)
     const chosen = {
-      cache,
-      expireAfterWrite: lives.length > 0 && life !== cache.policy.expireAfterWrite ? life : undefined,
+      caches,
+      strictest,
+      expireAfterWrite: lives.length > 0 && life !== strictest.policy.expireAfterWrite ? life : undefined,
     }
     this.#chosen.set(read, chosen)
     return chosen

@@ -84,6 +84,8 @@ export interface Cache<K = Key, V = unknown, R = Frozen<V>> {
   readonly tiercel: Tiercel
   /** The settings in force: all layers of the policy and the defaults, with durations in milliseconds. */
   readonly policy: ResolvedPolicy
+  /** The policy's, unless `setMode` or `tiercel mode` has chosen another since. */
+  readonly mode: Mode
 
   /** The value from the local tier, Redis or the loader; `undefined` if there is no such row. */
   get(key: K, options?: GetOptions<K, V, R>): Promise<R | undefined>

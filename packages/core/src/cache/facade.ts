@@ -68,7 +68,11 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   }
 
   get policy(): ResolvedPolicy {
-    return Object.freeze({ ...this.#parts.policy, mode: this.#parts.state.mode })
+    return Object.freeze({ ...this.#parts.policy, mode: this.mode })
+  }
+
+  get mode(): Mode {
+    return this.#parts.state.mode
   }
 
   get(key: unknown, options?: unknown): Promise<unknown> {

@@ -509,6 +509,10 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     return this.#fence.dependencies
   }
 
+  get isSkipped(): boolean {
+    return this.#fence.isSkipped
+  }
+
   get isDirect(): boolean {
     return this.#purpose === 'direct'
   }

@@ -17,7 +17,7 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   isFollowed = false
   mode: Mode = 'normal'
   isClosed = false
-  /** Hears of each change of mode, and of the closing. */
+  /** Hears of each change of mode, and of the closing, before anything is dropped. */
   onMode: (() => void) | undefined
   readonly running = new RunningLoads<L>()
 
@@ -103,15 +103,15 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
     this.#isOn = mode !== 'bypass'
     this.#endBypass?.()
     this.#endBypass = this.#isOn ? undefined : this.cache.tags.writing.begin(unrecordedTag(this.cache.name))
-    if (!this.#isOn) this.dropAll('explicit')
     this.onMode?.()
+    if (!this.#isOn) this.dropAll('explicit')
   }
 
   close(): void {
     this.isClosed = true
     this.#isOn = false
-    this.dropAll('explicit')
     this.onMode?.()
+    this.dropAll('explicit')
   }
 
   #endDependents(cause: 'explicit' | 'remote'): void {

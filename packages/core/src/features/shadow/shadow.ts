@@ -21,6 +21,7 @@ interface Read {
   readonly waiter: Waiter
   readonly mayLoad: boolean
   readonly caller: Caller | undefined
+  direct?: Load
 }
 
 /*
@@ -57,7 +58,7 @@ export class Shadow implements Reads {
   miss(address: Address, wanted: Wanted, call: Call | undefined, waiter: Waiter): void {
     const { state, store } = this.parts
     const mayLoad = wanted !== 'lookup' && this.reader.canLoad(call)
-    const read = { address, call, waiter, mayLoad, caller: Caller.current() }
+    const read: Read = { address, call, waiter, mayLoad, caller: Caller.current() }
     state.checkOpen()
     store.wake()
     // With the outer cache on, its loader would not have run, so this read would not have been made.
@@ -89,7 +90,9 @@ export class Shadow implements Reads {
     const settle = (found: LocalEntry | undefined, origin: Origin): void => {
       const isFiltered = mayLoad && found === undefined
       if (origin === 'redis' || isFiltered) {
-        const compare = (): void => this.#askSource(read, this.#wouldHit(read, found, 'redis'))
+        // An invalidation may be heard before the reply that it has made old.
+        const isOvertaken = load?.standing === 'outdated'
+        const compare = (): void => this.#askSource(read, this.#wouldHit(read, found, 'redis', isOvertaken))
         batches.resume(load?.takeBatch(), () => context.runInAsyncScope(compare))
         return
       }
@@ -105,8 +108,8 @@ export class Shadow implements Reads {
   }
 
   /** A caller who only looks is told that there is nothing, and goes to the source by itself. */
-  #askSource({ address, call, mayLoad }: Read, waiter: Waiter): void {
-    if (mayLoad) this.reader.miss(address, 'direct', call, waiter)
+  #askSource(read: Read, waiter: Waiter): void {
+    if (read.mayLoad) read.direct = this.reader.miss(read.address, 'direct', read.call, waiter)
     else {
       this.parts.counts.misses++
       waiter.settle(undefined, 'source')
@@ -114,24 +117,22 @@ export class Shadow implements Reads {
   }
 
   /** Counts a read that `entry` would have answered, and gives the waiter for its direct load. */
-  #wouldHit(
-    { address, waiter, mayLoad, caller }: Read,
-    entry: LocalEntry | undefined,
-    tier: Witness['tier'],
-  ): Waiter {
+  #wouldHit(read: Read, entry: LocalEntry | undefined, tier: Witness['tier'], isOvertaken = false): Waiter {
     const { tags, party } = this.parts
+    const { address, waiter, mayLoad, caller } = read
     this.stats.wouldHit++
     if (!mayLoad) return waiter
     const witness = new Witness(tags, party.name, address, entry, tier)
+    if (isOvertaken) witness.abandon()
     // A loader has been made to depend on `entry`, which says nothing of a value that differs from it.
     const unfollow = (): void => (caller?.isOver ? undefined : caller?.dependencies?.readUnfollowed())
     return {
       next: undefined,
       settle: (truth, origin) => {
-        const differs = origin !== 'source' || !isSame(truth, entry)
+        const isComparable = origin === 'source' && !read.direct?.isSkipped
+        const differs = !isComparable || !isSame(truth, entry)
         if (differs) unfollow()
-        if (differs && origin === 'source' && !witness.isInvalidated && this.parts.state.mode === 'shadow')
-          this.suspects.add(witness)
+        if (differs && isComparable) this.suspects.add(witness)
         else witness.release()
         waiter.settle(truth, origin)
       },

@@ -69,6 +69,20 @@ export class Suspects {
 
   /** It takes over the witness. */
   add(witness: Witness): void {
+    if (witness.isInvalidated || this.#isHeldOff(witness) || this.parts.state.mode !== 'shadow')
+      witness.release()
+    else this.#suspect(witness)
+  }
+
+  /** An entry that was loaded around a write is given a short life, for the very reason that it may be old. */
+  #isHeldOff({ entry }: Witness): boolean {
+    const { expireAfterWrite } = this.parts.policy
+    const grace = graceOf(this.parts)
+    const isAlwaysShort = typeof expireAfterWrite === 'number' && expireAfterWrite <= 2 * grace
+    return entry !== undefined && entry.expiresAt - entry.writtenAt <= grace && !isAlwaysShort
+  }
+
+  #suspect(witness: Witness): void {
     const { id } = witness.address
     const known = this.#suspects.get(id)
     if (known !== undefined && this.#stands(known)) {
