@@ -54,6 +54,11 @@ test('the SQL benchmark prints the share of reads that each run kept', { timeout
   expect(table.match(/\| PostgreSQL \| \w+ \| \w+ \| [1-9]\d\.\d% \| \d+ \| \d+ \| 0 \|/g)).toHaveLength(4)
 })
 
+test('shadow mode finds the stale pages of the shop, and nothing else', { timeout: 120_000 }, async () => {
+  const table = await run('shadow/main.ts', ...'--seconds 3 --rate 100 --renames 10'.split(' '))
+  expect(table).toMatch(/\| pages( \| [\d.%]+){3} \| [1-9]\d* \|\n\| products( \| [\d.%]+){3} \| 0 \|/)
+})
+
 test('a read needs a query only if it is the first, or its answer has changed', () => {
   const reads = [
     ['product', 1],

@@ -12,6 +12,7 @@ Sellers are also renamed in the database alone, as by a write path that has lost
   --seconds N       of each run (30)
   --rate N          requests a second (400)
   --writes PERCENT  changes of price, through the admin service (2)
+  --renames PERCENT (0.2)
   --seed N          (1)`
 
 const { values: flags } = parseArgs({
@@ -19,6 +20,7 @@ const { values: flags } = parseArgs({
     seconds: { type: 'string', default: '30' },
     rate: { type: 'string', default: '400' },
     writes: { type: 'string', default: '2' },
+    renames: { type: 'string', default: '0.2' },
     seed: { type: 'string', default: '1' },
     help: { type: 'boolean' },
   },
@@ -31,7 +33,6 @@ if (flags.help || !(seconds > 0 && rate > 0 && writeShare >= 0)) {
 
 const CACHES = ['pages', 'products', 'searches', 'sellers', 'sellers-by-email', 'stock']
 const [PRODUCTS, SELLERS] = [500, 100]
-const RENAME_SHARE = 0.002
 /** By then every difference has been judged. */
 const VERDICTS_AFTER = 2500
 
@@ -58,12 +59,12 @@ function visitors({ catalogues, admin, postgres }: Shop): () => Promise<unknown>
         body,
       })
     }
-    if (kind > 1 - RENAME_SHARE)
+    if (kind > 1 - Number(flags.renames) / 100)
       return postgres.query(`update sellers set name = name || '!' where id = ${2 + seller()}`)
-    if (kind > 0.9) return send(`${catalogue}/sellers/${seller()}@example.com`)
-    if (kind > 0.75)
+    if (kind > 0.8) return send(`${catalogue}/sellers/${seller()}@example.com`)
+    if (kind > 0.7)
       return send(`${catalogue}/search?text=${['kettle', 'teapot', 'mug'][id % 3]}&page=${page()}`)
-    return send(`${catalogue}/products/${id}${kind > 0.6 ? '/stock' : ''}`)
+    return send(`${catalogue}/products/${id}${kind > 0.55 ? '/stock' : ''}`)
   }
 }
 

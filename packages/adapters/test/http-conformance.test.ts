@@ -415,6 +415,23 @@ describe.each(FRAMEWORKS)('%s', (_name, serve) => {
     expect([await app.get(), await app.get()]).toMatchObject([{ text: '2', tier: 'stale' }, { text: '4' }])
   })
 
+  test('in shadow mode every request reaches the handler, and only a changed response is blamed', async () => {
+    const greetings = { en: 'hello', fr: 'bonjour' }
+    const greet = (request, response) => {
+      response.header('vary', 'Accept-Language')
+      return greetings[request.headers['accept-language']]
+    }
+    const app = await site(greet, { policy: { mode: 'shadow', maxStaleness: 200, doubleDelete: 0 } })
+    const ask = async (language) => (await app.get('/page', { 'accept-language': language })).text
+    for (const language of ['en', 'fr', 'en', 'fr', 'en'])
+      expect(await ask(language)).toBe(greetings[language])
+    greetings.fr = 'salut'
+    expect([await ask('fr'), app.runs]).toEqual(['salut', 6])
+    await eventually(() =>
+      expect(app.cache.stats().shadow).toEqual({ requests: 6, wouldHit: 3, wouldBeStale: 1 }),
+    )
+  })
+
   test('a cache in bypass, or closed, leaves every request to the handler', async () => {
     const app = await site(undefined, { policy: { values: 'copied', fallback: () => 'not a response' } })
     expect(texts([await app.get(), await app.get()])).toEqual(['1', '1'])

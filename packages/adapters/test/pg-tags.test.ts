@@ -321,3 +321,15 @@ test('a huge, deep or broken statement invalidates everything, and harms no late
   }
   await spares(ONE, 'update items set price = 1 where id = 2')
 })
+
+test.each(['shadow', 'bypass'])('a table in %s is read from the database, in its joins too', async (mode) => {
+  const { tiercel, plain, run, warm } = await shop()
+  const join = 'select price from makers m join items i on i.maker = m.id where i.id = 1'
+  const items = tiercel.extension.cache('sql:items')
+  await warm(join)
+  items.setMode(mode)
+  await run(join)
+  await plain.query('update items set price = 11')
+  expect((await run(join)).rows).toEqual([{ price: 11 }])
+  expect(items.stats().shadow.wouldHit).toBe(mode === 'shadow' ? 1 : 0)
+})

@@ -40,7 +40,7 @@ export function useDatabases() {
     }
     const truth = async (read) => (await plain.query(...call(read))).rows
     return {
-      ...{ plain, driver, client, run, isHit, warm },
+      ...{ plain, tiercel, driver, client, run, isHit, warm },
       /** The write changes what the read gives, and the cache follows. */
       async changes(read, write) {
         await warm(read)
