@@ -95,7 +95,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
   const entries = new Entries(where, policy, addressing, createValues({ ...policy, cache: name }))
 
   const removed = removalListener(where, policy, reporter)
-  const sample = new Sample({ name, policy, clock, counts, tags, hasRedis: redis !== undefined })
+  const sample = new Sample({ name, policy, clock, memory, hasRedis: redis !== undefined })
   const history = new History(clock, counts, sample)
   shared.histories.set(name, history)
   const local = new LocalTier({

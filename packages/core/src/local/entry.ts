@@ -52,6 +52,8 @@ export class LocalEntry {
   /** About how much memory it takes, with its key and value. */
   bytes = 0
   hits = 0
+  /** Of its id, for the sample of keys. It is 0 until the first hit. */
+  hash = 0
   details: EntryDetails | undefined = undefined
   promise: Promise<unknown> | undefined = undefined
 

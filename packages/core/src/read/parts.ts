@@ -12,6 +12,7 @@ import type { Store } from '../store/store.js'
 import type { Entries } from './entries.js'
 import type { LocalState } from './local-state.js'
 import type { MissStreak } from './miss-streak.js'
+import type { ReadListener } from './read-listener.js'
 import type { Interruptible } from './running-loads.js'
 
 /**
@@ -47,6 +48,7 @@ export interface LoadParts<L extends Interruptible = Interruptible> {
   readonly tags: LocalTags
   readonly store: Store
   readonly misses: MissStreak
+  readonly sample: ReadListener
   /** This instance's undelivered invalidations. Redis must not be read for what they cover. */
   readonly outbox: {
     covers(id: KeyId): boolean

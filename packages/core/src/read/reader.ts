@@ -14,6 +14,7 @@ import { type Call, carries, meets } from './call.js'
 import { InnerRead } from './inner-read.js'
 import { Load } from './load.js'
 import type { LoadParts, Purpose, Wanted } from './parts.js'
+import type { ReadListener } from './read-listener.js'
 import { type Answer, awaitAnswer, Guest, type Waiter } from './waiters.js'
 
 /** After joining so many loads that failed for their own callers' reasons, a caller runs its own. */
@@ -32,6 +33,7 @@ export class Reader {
   readonly #tags: LocalTags
   readonly #clock: Clock
   readonly #counts: Counts
+  readonly #sample: ReadListener
 
   constructor(parts: LoadParts<Load>) {
     this.#parts = parts
@@ -40,17 +42,20 @@ export class Reader {
     this.#tags = parts.tags
     this.#clock = parts.clock
     this.#counts = parts.counts
+    this.#sample = parts.sample
+    parts.sample.countHitsOf(parts.counts)
   }
 
   /** The local entry, if it may be returned. Counts as a request only then. */
   hit(id: KeyId, call?: Call): LocalEntry | undefined {
     const entry = this.#local.get(id)
-    if (entry === undefined) return undefined
+    if (entry === undefined) return this.#missed()
     const now = this.#clock.now()
     const isPlain = now < entry.plainUntil && now < this.#trust.until && call === undefined
-    if (!isPlain && !this.#admit(entry, now, call)) return undefined
+    if (!isPlain && !this.#admit(entry, now, call)) return this.#missed()
     this.#counts.localHits++
     entry.hits++
+    if (entry.hash < this.#sample.threshold) this.#sample.hit(entry, now)
     const caller = Caller.current()
     if (caller !== undefined) caller.dependencies?.read(this.#parts.party, id, entry)
     return entry
@@ -96,8 +101,11 @@ export class Reader {
     }
     const load = this.open(address, purpose, call)
     if (running !== undefined && purpose !== 'lookup' && !isAwaited) load.succeed(running)
+    if (wanted === 'warm') this.#sample.stored(address.id)
+    const kind = purpose === 'lookup' ? purpose : state.mode === 'bypass' ? 'bypassed' : 'loaded'
+    const sampled = isCounted && wanted !== 'direct' ? this.#sample.follow(address.id, waiter, kind) : waiter
     // It hears of no invalidation, so its caller says what the loader depends on.
-    load.join(wanted === 'direct' ? waiter : this.followed(waiter, load, reader), caller)
+    load.join(wanted === 'direct' ? waiter : this.followed(sampled, load, reader), caller)
     load.read(isCounted, isAwaited)
     return load
   }
@@ -116,6 +124,7 @@ export class Reader {
 
   /** A load that its caller drives. */
   open({ id, key, scope }: Address, purpose: Purpose, call: Call | undefined): Load {
+    if (purpose === 'set' || purpose === 'reserve') this.#sample.stored(id)
     return new Load(this.#parts, id, key, scope, purpose, call)
   }
 
@@ -134,12 +143,17 @@ export class Reader {
     }
   }
 
+  #missed(): undefined {
+    this.#sample.missed()
+  }
+
   #isUsable(entry: LocalEntry, now: number): boolean {
     return now < entry.until && this.#trust.covers(entry.startedAt, now) && entry.tagsStand(this.#tags.ended)
   }
 
   #admit(entry: LocalEntry, now: number, call: Call | undefined): boolean {
     if (!this.#isUsable(entry, now)) {
+      if (entry.invalidatedTag !== undefined) this.#sample.ended(entry.id)
       this.#local.removeIfEnded(entry, now)
       return false
     }

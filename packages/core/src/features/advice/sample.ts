@@ -1,29 +1,195 @@
 import type { Advice } from '../../api/advice.js'
+import type { Counts } from '../../api/stats.js'
 import type { KeyId } from '../../keys/key.js'
+import type { LocalEntry } from '../../local/entry.js'
 import type { WriteListener } from '../../local/history.js'
+import { type MemoryBudget, processBudget } from '../../local/memory.js'
 import type { LoadParts } from '../../read/parts.js'
+import type { ReadListener } from '../../read/read-listener.js'
+import type { Waiter } from '../../read/waiters.js'
+import { HASHES, hashOf } from './hash.js'
+import { type Outcome, Period } from './period.js'
+import { recommend } from './recommend.js'
+import { merge, PERIOD, type Report, type Settings } from './report.js'
 
-export interface SampleParts extends Pick<LoadParts, 'policy' | 'clock' | 'counts' | 'tags'> {
+export interface SampleParts extends Pick<LoadParts, 'policy' | 'clock'> {
   readonly name: string
   readonly hasRedis: boolean
+  readonly memory: MemoryBudget
 }
 
-/** A sample of one cache's traffic. */
-export class Sample implements WriteListener {
+/*
+ * A sampled read costs about as much as a whole local hit. So sampled reads are paid for from a budget, which grows
+ * with time and with traffic, and the rate falls whenever that runs out.
+ */
+const BUDGET = { most: 200_000, perMs: 20, perHit: 1 / 128, perMiss: 1 / 4, afterFall: 10_000 }
+/** Of the memory that an instance's caches share. */
+const MEMORY_SHARE = 1 / 4
+/** Misses between two looks at the clock, for a period whose rate has fallen so far that it samples nothing. */
+const LOOK_EVERY = 256
+const UNMODELLED = ['maxWeight', 'expireAfterAccess', 'refreshAfterWrite'] as const
+
+/** A sample of one cache's traffic. It holds nothing until the first read, and has no timer. */
+export class Sample implements ReadListener, WriteListener {
+  threshold = HASHES
+  #period: Period | undefined
+  #previous: { readonly report: Report; readonly keepUntil: number } | undefined
+  readonly #counts: Pick<Counts, 'localHits'>[] = []
+  #hitsBefore = 0
+  #misses = 0
+  #spent = 0
+  /** The budget may run out once so much has been spent. */
+  #affordable = 0
+  #earned = 0
+  #sampledAt = 0
+  #readsWhenSampled = 0
+
   constructor(private readonly parts: SampleParts) {}
 
-  wrote(_id: KeyId): void {}
+  countHitsOf(counts: Pick<Counts, 'localHits'>): void {
+    this.#counts.push(counts)
+  }
 
-  cleared(): void {}
+  hit(entry: LocalEntry, now: number): void {
+    entry.hash ||= hashOf(entry.id)
+    if (entry.hash < this.threshold) this.#read(entry.hash, now, entry, 'cached')
+  }
 
-  reset(): void {}
+  missed(): void {
+    if (this.#misses % LOOK_EVERY === 0) this.#periodAt(this.parts.clock.now())
+    this.#misses++
+  }
+
+  follow(id: KeyId, waiter: Waiter, kind: 'loaded' | 'lookup' | 'bypassed'): Waiter {
+    const hash = hashOf(id)
+    if (hash >= this.threshold) return waiter
+    const { clock } = this.parts
+    return {
+      next: undefined,
+      settle: (entry, origin) => {
+        if (entry !== undefined || kind === 'lookup')
+          this.#read(hash, clock.now(), entry, origin === 'redis' ? 'cached' : kind)
+        else if (this.#period !== undefined) this.#period.totals.filtered += this.#period.weight
+        waiter.settle(entry, origin)
+      },
+      fail: (error) => {
+        this.#read(hash, clock.now(), undefined, kind)
+        waiter.fail(error)
+      },
+    }
+  }
+
+  stored(id: KeyId): void {
+    const hash = hashOf(id)
+    if (hash >= this.threshold) return
+    const now = this.parts.clock.now()
+    const period = this.#periodAt(now)
+    period.stored(hash, now)
+    this.threshold = period.threshold
+  }
+
+  ended(id: KeyId): void {
+    this.#period?.ended(hashOf(id))
+  }
+
+  wrote(id: KeyId): void {
+    const period = this.#period
+    if (period === undefined) return
+    period.totals.writes++
+    const hash = hashOf(id)
+    if (hash < this.threshold) period.wrote(hash, this.parts.clock.now())
+  }
+
+  cleared(): void {
+    if (this.#period === undefined) return
+    this.#period.totals.writes++
+    this.#period.cleared(this.parts.clock.now())
+  }
+
+  reset(): void {
+    this.#period = this.#previous = undefined
+    this.threshold = HASHES
+    this.#hitsBefore += this.#hits
+    this.#misses = this.#spent = this.#earned = this.#readsWhenSampled = 0
+  }
 
   /** What `tiercel advise` needs of this instance. */
-  report(): object {
-    return this.advice()
+  report(): Report {
+    const now = this.parts.clock.now()
+    this.#age(now)
+    const latest = this.#reportOn(this.#period ?? this.#newPeriod(now), now)
+    const earlier = this.#previous?.report
+    return earlier === undefined ? latest : merge(earlier, latest, earlier.observedMs + latest.observedMs)
   }
 
   advice(): Advice {
-    return { cache: this.parts.name }
+    return recommend(this.parts.name, [this.report()])
+  }
+
+  get #hits(): number {
+    let hits = -this.#hitsBefore
+    for (const { localHits } of this.#counts) hits += localHits
+    return hits
+  }
+
+  #read(hash: number, now: number, entry: LocalEntry | undefined, outcome: Outcome): void {
+    const period = this.#periodAt(now)
+    if (hash >= period.threshold) return
+    period.read(hash, now, entry, outcome)
+    this.#sampledAt = now
+    this.#readsWhenSampled = this.#hits + this.#misses
+    if (++this.#spent >= this.#affordable) this.#review(period, now)
+    this.threshold = period.threshold
+  }
+
+  #review(period: Period, now: number): void {
+    const { most, perMs, perHit, perMiss, afterFall } = BUDGET
+    const earned = (now - period.startedAt) * perMs + this.#hits * perHit + this.#misses * perMiss
+    const balance = Math.min(most, earned - this.#earned)
+    if (balance < afterFall / 2) period.lowerRate()
+    this.#earned = earned
+    this.#affordable = this.#spent + Math.max(balance, afterFall)
+  }
+
+  #periodAt(now: number): Period {
+    this.#age(now)
+    if (this.#period !== undefined) return this.#period
+    this.#period = this.#newPeriod(now)
+    this.#affordable = BUDGET.most
+    return this.#period
+  }
+
+  #newPeriod(now: number): Period {
+    const { policy, hasRedis, memory } = this.parts
+    const { maxSize, expireAfterWrite, eviction } = policy
+    const settings: Settings = {
+      hasRedis,
+      maxSize,
+      life: typeof expireAfterWrite === 'number' ? expireAfterWrite : undefined,
+      mostBytes: Math.min(memory.limit, processBudget.limit) * MEMORY_SHARE,
+      unmodelled: [
+        ...UNMODELLED.filter((option) => policy[option] !== undefined),
+        ...(eviction === 'lru' ? [] : ['eviction']),
+      ],
+    }
+    return new Period(policy, settings, now)
+  }
+
+  #age(now: number): void {
+    const period = this.#period
+    if (period !== undefined && now >= period.startedAt + PERIOD) {
+      const report = this.#reportOn(period, period.startedAt + PERIOD)
+      this.reset()
+      this.#previous = { report, keepUntil: period.startedAt + 2 * PERIOD }
+    }
+    if (this.#previous !== undefined && now >= this.#previous.keepUntil) this.#previous = undefined
+  }
+
+  #reportOn(period: Period, now: number): Report {
+    const reads = this.#hits + this.#misses
+    // Silence after the last read shows nothing. Reads since the last sampled one are taken to have kept the pace.
+    const busyMs = ((this.#sampledAt - period.startedAt) * reads) / this.#readsWhenSampled
+    const observedMs = this.#readsWhenSampled === 0 ? 0 : Math.min(busyMs, now - period.startedAt)
+    return period.report(reads, Math.round(observedMs))
   }
 }
