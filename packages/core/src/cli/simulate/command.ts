@@ -1,116 +1,137 @@
 import { parseArgs } from 'node:util'
-import { encodeKey } from '../../keys/key.js'
-import { check, count, oneOf, positiveDuration } from '../../runtime/options.js'
+import { mergeLayers, SCHEMA } from '../../cache/policy-schema.js'
+import {
+  check,
+  count,
+  durationOrZero,
+  oneOf,
+  positiveDuration,
+  type Rule,
+  wholeNumber,
+} from '../../runtime/options.js'
+import { toError } from '../../runtime/reporter.js'
 import { type Command, JSON_FLAG, type Output, UsageError } from '../command.js'
 import { TIME_UNITS } from './fields.js'
-import { readLog } from './log.js'
-import { Trial } from './trial.js'
+import { FORMATS, Log } from './log.js'
+import { EVICTIONS } from './model.js'
+import { Replay } from './replay.js'
+import { report } from './report.js'
+import { openText } from './text.js'
 
 const TEXT = { type: 'string' } as const
 const OPTIONS = {
   ...JSON_FLAG,
+  format: TEXT,
   key: TEXT,
   time: TEXT,
   op: TEXT,
+  entity: TEXT,
   'time-unit': TEXT,
   delimiter: TEXT,
+  sets: TEXT,
   sizes: TEXT,
   lives: TEXT,
+  instances: TEXT,
+  jitter: TEXT,
+  'double-delete': TEXT,
 }
+const DEFAULTS = mergeLayers('simulate', [])
 const MOST_TRIALS = 200
-/** Lines from several writers may be a little out of order. */
-const MOST_DISORDER_MS = 5 * 60_000
+const MOST_INSTANCES = 256
+const ENDLESS = { name: undefined, ms: Number.POSITIVE_INFINITY }
+
+type Flags = { readonly [Name in Exclude<keyof typeof OPTIONS, 'json'>]?: string } & {
+  readonly json?: boolean
+}
+
+/** The value of an option, if it was given. Text that is a number counts as one. */
+function read<T>(name: string, rule: Rule<T>, text: string): T
+function read<T>(name: string, rule: Rule<T>, text: string | undefined): T | undefined
+function read<T>(name: string, rule: Rule<T>, text: string | undefined): T | undefined {
+  if (text === undefined) return undefined
+  // A duration needs its unit, unless it is zero.
+  const isDuration = rule === positiveDuration || rule === durationOrZero
+  const isNumber = isDuration ? text === '0' : text.trim() !== '' && !Number.isNaN(Number(text))
+  return check('simulate', `--${name}`, rule, isNumber ? Number(text) : text)
+}
+
+async function run(path: string, flags: Flags): Promise<Output> {
+  const { key, time, op, entity } = flags
+  const format = read('format', oneOf(...FORMATS), flags.format)
+  const unit = read('time-unit', oneOf(...Object.keys(TIME_UNITS)), flags['time-unit'])
+  const sets = read('sets', oneOf('auto', 'fills', 'writes'), flags.sets ?? 'auto')
+  const sizes = (flags.sizes ?? '100,1000,10000,100000')
+    .split(',')
+    .map((size) => read('sizes', count(1), size))
+  const lives = (flags.lives ?? '10s,1m,5m,1h')
+    .split(',')
+    .map((name) => ({ name, ms: read('lives', positiveDuration, name) }))
+  const instances = read('instances', wholeNumber(1, MOST_INSTANCES), flags.instances)
+  const jitter = read('jitter', SCHEMA.jitter, flags.jitter) ?? DEFAULTS.jitter
+  const holdOff = read('double-delete', durationOrZero, flags['double-delete']) ?? DEFAULTS.doubleDelete
+
+  const text = await openText(path)
+  try {
+    const log = new Log(path, text, format, {
+      key,
+      time,
+      op,
+      entity: entity === 'none' ? undefined : entity,
+      timeUnit: unit === undefined ? undefined : TIME_UNITS[unit],
+      delimiter: flags.delimiter?.replace('\\t', '\t'),
+    })
+    const { isTimed } = log
+    if (!isTimed && (flags.lives ?? unit ?? flags.jitter ?? flags['double-delete']) !== undefined)
+      throw new UsageError('--lives, --jitter, --double-delete and --time-unit need times; give --time')
+    if (EVICTIONS.length * sizes.length * (isTimed ? lives.length : 1) > MOST_TRIALS)
+      throw new UsageError(`that is more than ${MOST_TRIALS} settings`)
+    const replay = new Replay({
+      sizes,
+      lives: isTimed ? lives : [ENDLESS],
+      instances,
+      jitter,
+      holdOff: isTimed ? holdOff : 0,
+      isTimed,
+      isGrouped: entity !== 'none',
+      sets: log.maySet ? sets : 'writes',
+    })
+    await log.read((access, now) => replay.take(access, now))
+    if (replay.whole.reads === 0)
+      throw new UsageError(`it has no reads when read as ${log.format}; check --format, --key and --op`)
+    const warnings = [...log.warnings, ...replay.warnings()]
+    for (const warning of warnings)
+      console.error(flags.json ? JSON.stringify({ warning }) : `tiercel: warning: ${warning}`)
+    return report(log, replay, instances, warnings)
+  } finally {
+    text.close()
+  }
+}
 
 export const simulate: Command = {
-  summary: 'replay an access log, and show hit rates for a range of settings',
+  summary: 'replay a log, and show hit rates for a range of settings',
   help: `Usage: tiercel simulate FILE
 
-FILE has a key on each line, or is CSV. It may end in .gz, or be - for standard input.
+FILE may end in .gz, or be - for standard input.
 
-  --key COLUMN       read it as CSV; a COLUMN is a header's name, or a number from 1 if there is no header
-  --time COLUMN      ISO 8601 times, or numbers
+  --format NAME      access (nginx, Apache), json, monitor (Redis), twitter, csv or keys; default: recognised
+  --key FIELD        in JSON, a dotted path; in CSV, a header's name, or a number from 1 if there is no header
+  --time FIELD       ISO 8601 times, or numbers
+  --op FIELD         reads (get, select, …) and writes (put, update, delete, …), which invalidate
+  --entity FIELD     what to group by, or none; default: the key's pattern, such as product:*
   --time-unit UNIT   s, ms, us or ns, for numbers that do not count from 1970
-  --op COLUMN        reads (get, select, …) and writes (set, update, delete, …), which invalidate
   --delimiter CHAR   default: whichever of , ; tab and | the header has
+  --sets KIND        take every set for one of the cache's fills, or writes; default: a fill after a miss
+  --instances N      model a fleet with Redis; default: one instance without
   --sizes LIST       values of maxSize; default: 100,1000,10000,100000
-  --lives LIST       values of expireAfterWrite, with --time; default: 10s,1m,5m,1h`,
+  --lives LIST       values of expireAfterWrite; default: 10s,1m,5m,1h
+  --jitter SHARE     default: 0.1
+  --double-delete D  the hold-off after a write; default: 1s`,
   async run(args) {
-    const { values: flags, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
-    const { key, time, op: operation, 'time-unit': unit, delimiter, sizes = '100,1000,10000,100000' } = flags
+    const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
     const [path] = positionals
     if (path === undefined || positionals.length > 1) throw new UsageError('give one file')
-    if (key === undefined && (time ?? operation ?? delimiter ?? /\.[ct]sv(\.gz)?$/i.exec(path)) !== null) {
-      throw new UsageError('say which column holds the key, with --key')
-    }
-    if (time === undefined && (flags.lives ?? unit) !== undefined)
-      throw new UsageError('--lives and --time-unit need --time')
-    const timeUnit =
-      unit === undefined
-        ? undefined
-        : TIME_UNITS[check('simulate', '--time-unit', oneOf(...Object.keys(TIME_UNITS)), unit)]
-    const lives = time === undefined ? [undefined] : (flags.lives ?? '10s,1m,5m,1h').split(',')
-    if (2 * sizes.split(',').length * lives.length > MOST_TRIALS)
-      throw new UsageError(`that is more than ${MOST_TRIALS} settings`)
-    const trials = sizes.split(',').flatMap((size) =>
-      lives.flatMap((life) => {
-        const lifeMs =
-          life === undefined ? Number.POSITIVE_INFINITY : check('simulate', '--lives', positiveDuration, life)
-        const maxSize = check('simulate', '--sizes', count(1), Number(size))
-        return (['lru', 's3fifo'] as const).map((eviction) =>
-          Object.assign(new Trial(maxSize, eviction, lifeMs), { life }),
-        )
-      }),
-    )
-
-    const log = { reads: 0, writes: 0, first: Number.POSITIVE_INFINITY, last: Number.NEGATIVE_INFINITY }
-    await readLog(
-      path,
-      { key, time, operation, timeUnit, delimiter: delimiter?.replace('\\t', '\t') },
-      (text, at, isWrite) => {
-        if (at < log.last - MOST_DISORDER_MS)
-          throw new Error('its time is earlier than that of the rows above; sort the log, oldest first')
-        log.first = Math.min(log.first, at)
-        log.last = Math.max(log.last, at)
-        log[isWrite ? 'writes' : 'reads']++
-        const id = encodeKey(text)
-        for (const trial of trials) isWrite ? trial.write(id) : trial.read(id, log.last)
-      },
-    )
-    if (log.reads === 0) throw new UsageError(`${path} has no reads`)
-    return report(log.reads, log.writes, (log.last - log.first) / 1000, trials)
+    return run(path, values).catch((error: unknown) => {
+      throw error instanceof TypeError ? error : new UsageError(`${path}: ${toError(error).message}`)
+    })
   },
-}
-
-function report(
-  reads: number,
-  writes: number,
-  seconds: number,
-  trials: (Trial & { life: string | undefined })[],
-): Output {
-  const results = trials.map(({ maxSize, eviction, life, loads }) => {
-    return {
-      maxSize,
-      life,
-      eviction,
-      hitRate: 1 - loads / reads,
-      loads,
-      loadsPerSecond: seconds > 0 ? loads / seconds : undefined,
-    }
-  })
-  const number = (value: number): string => value.toLocaleString('en', { maximumFractionDigits: 2 })
-  const rows = results.map(({ maxSize, life = 'none', eviction, hitRate, loads, loadsPerSecond }) => [
-    ...[number(maxSize), life, eviction, `${(100 * hitRate).toFixed(1)}%`, number(loads)],
-    ...(loadsPerSecond === undefined ? [] : [number(loadsPerSecond)]),
-  ])
-  const head = [
-    'maxSize',
-    'life',
-    'eviction',
-    'hit rate',
-    'source loads',
-    ...(seconds > 0 ? ['a second'] : []),
-  ]
-  const table = [head, ...rows].map((row) => row.map((cell) => cell.padStart(14)).join(''))
-  const summary = `${number(reads)} reads and ${number(writes)} writes${seconds > 0 ? ` in ${number(seconds)} s` : ''}, on one instance without Redis`
-  return { data: { reads, writes, seconds, results }, text: [summary, '', ...table].join('\n') }
 }

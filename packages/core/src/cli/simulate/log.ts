@@ -1,118 +1,188 @@
-import { createReadStream } from 'node:fs'
 import { Writable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
-import { createGunzip } from 'node:zlib'
-import { parse } from 'csv-parse'
-import { toError } from '../../runtime/reporter.js'
+import { CsvError, parse } from 'csv-parse'
 import { UsageError } from '../command.js'
-import { isWrite, readTime } from './fields.js'
+import { type Access, BadLine, type Layout, type Parser } from './access.js'
+import { isAccessLine, parseAccessLine } from './formats/access-log.js'
+import { type Csv, csv, hasUsualHeader } from './formats/csv.js'
+import { isJsonLine, jsonLines } from './formats/json-lines.js'
+import { isMonitorLine, parseMonitorLine } from './formats/monitor.js'
+import { isTwitterLine, parseTwitterLine } from './formats/twitter.js'
+import { forEachLine, LONGEST_LINE, type Text } from './text.js'
 
-export interface Layout {
-  /** Each is a header's name, or a number from 1 in a file without a header. Without `key`, each line is a key. */
-  readonly key: string | undefined
-  readonly time: string | undefined
-  readonly operation: string | undefined
-  readonly timeUnit: number | undefined
-  readonly delimiter: string | undefined
+export const FORMATS = ['access', 'json', 'monitor', 'twitter', 'csv', 'keys'] as const
+export type Format = (typeof FORMATS)[number]
+
+/** Lines from several writers may be a little out of order. */
+const MOST_DISORDER_MS = 5 * 60_000
+/** The share of lines that may be unreadable, besides one that was cut off. */
+const MOST_SKIPPED = 0.1
+const SAMPLE_LINES = 200
+/** A time of day, a time since 1970 with more after it, or three columns. */
+const LIKE_A_RECORD = /\d\d:\d\d:\d\d|^\d{10}[\d.]*[\s,;|]|^[^[{].*[,;\t].*[,;\t]/
+
+const FIXED = { access: parseAccessLine, monitor: parseMonitorLine, twitter: parseTwitterLine }
+
+function parseKey(key: string): Access[] {
+  return [{ operation: 'read', key, time: undefined }]
 }
 
-export type Visit = (key: string, time: number, isWrite: boolean) => void
-
-const DELIMITERS = [',', ';', '\t', '|']
-const MOST_LINE_BYTES = 1024 * 1024
-/** A title may stand above the header. */
-const HEADER_WITHIN = 20
-
-const fold = (name: string): string => name.normalize('NFKC').trim().toLowerCase()
-
-/** Reads records with `delimiter` until `take` returns false. */
-async function readRecords(
-  path: string,
-  delimiter: string | undefined,
-  take: (record: string[], line: number) => boolean,
-): Promise<void> {
-  const parser = parse({
-    ...(delimiter === undefined ? { delimiter: '\x1f', quote: false } : { delimiter, relax_quotes: true }),
-    bom: true,
-    record_delimiter: ['\r\n', '\n', '\r'],
-    relax_column_count: true,
-    max_record_size: MOST_LINE_BYTES,
-  })
-  const enough = new Error('enough')
-  let line = 0
-  const sink = new Writable({
-    objectMode: true,
-    write(record: string[], _encoding, done) {
-      try {
-        done(take(record, ++line) ? null : enough)
-      } catch (error) {
-        done(new Error(`row ${line}: ${toError(error).message}`))
-      }
-    },
-  })
-  const file = path === '-' ? process.stdin : createReadStream(path)
-  await pipeline([file, ...(/\.gz$/i.test(path) ? [createGunzip()] : []), parser, sink]).catch(
-    (error: Error) => {
-      if (error !== enough) throw new UsageError(`${path}: ${error.message}`)
-    },
-  )
+function recognise(path: string, { head }: Text, sample: string[], layout: Layout): Format {
+  const share = (test: (line: string) => boolean): number => sample.filter(test).length / sample.length
+  if (layout.delimiter !== undefined) return 'csv'
+  if (share(isJsonLine) > MOST_SKIPPED) return 'json'
+  if (layout.key !== undefined) return 'csv'
+  if (share(isMonitorLine) > MOST_SKIPPED) return 'monitor'
+  if (share(isTwitterLine) > MOST_SKIPPED) return 'twitter'
+  if (hasUsualHeader(head)) return 'csv'
+  if (share(isAccessLine) > MOST_SKIPPED) return 'access'
+  return (layout.time ?? layout.op ?? layout.entity) !== undefined || /\.[ct]sv(\.gz)?$/i.test(path)
+    ? 'csv'
+    : 'keys'
 }
 
-/** The delimiter under which the start of the file has the wanted columns. */
-async function chooseDelimiter(path: string, { key = '' }: Layout): Promise<string> {
-  if (path === '-') return ','
-  let best = { delimiter: ',', width: 0 }
-  for (const delimiter of DELIMITERS) {
-    await readRecords(path, delimiter, (record, line) => {
-      const hasKey = /^\d+$/.test(key) || record.map(fold).includes(fold(key))
-      if (hasKey && record.length > best.width) best = { delimiter, width: record.length }
-      return !hasKey && line < HEADER_WITHIN
-    }).catch(() => {})
-  }
-  return best.delimiter
-}
+/** One pass over a log, which counts the lines that it cannot use. */
+export class Log {
+  readonly format: Format
+  /** The columns or fields that are read, in the formats that have a choice. */
+  readonly fields: Layout | undefined
+  readonly isTimed: boolean
+  readonly maySet: boolean
+  readonly warnings: string[] = []
+  /** Lines that are well formed, but neither read nor write a key. */
+  ignored = 0
+  /** Lines that cannot be read. */
+  skipped = 0
+  readonly #reader: Parser | Csv
+  #line = 0
+  #used = 0
+  #firstProblem = ''
+  #firstTime: number | undefined
+  #lastTime = 0
+  #latest = Number.NEGATIVE_INFINITY
 
-/** Streams an access log through `visit`. Throws a `UsageError` that names the row for anything it cannot read. */
-export async function readLog(path: string, layout: Layout, visit: Visit): Promise<void> {
-  const wanted = [layout.key ?? '1', layout.time, layout.operation]
-  const isNumbered = wanted.every((column) => column === undefined || /^[1-9]\d*$/.test(column))
-  const delimiter =
-    layout.key === undefined ? undefined : (layout.delimiter ?? (await chooseDelimiter(path, layout)))
-  let columns = isNumbered
-    ? wanted.map((column) => (column === undefined ? undefined : Number(column) - 1))
-    : undefined
-  let header: string | undefined
-  let widest: string[] = []
-
-  await readRecords(path, delimiter, (record, line) => {
-    if (record.every((field) => field.trim() === '')) return true
-    if (columns === undefined) {
-      const names = record.map(fold)
-      const found = wanted.map((column) => (column === undefined ? undefined : names.indexOf(fold(column))))
-      if (record.length > widest.length) widest = record
-      if (found.includes(-1)) return line < HEADER_WITHIN
-      columns = found
-      header = record.join()
-      return true
+  constructor(
+    path: string,
+    private readonly text: Text,
+    given: Format | undefined,
+    layout: Layout,
+  ) {
+    const sample = text.head.map((line) => line.trim()).filter((line) => line !== '')
+    const first = sample.slice(0, SAMPLE_LINES)
+    if (first.filter((line) => line.includes('\0')).length > MOST_SKIPPED * first.length)
+      throw new UsageError('this is not UTF-8 text; if it is gzip, end its name with .gz')
+    const format = given ?? recognise(path, text, sample.slice(0, 10 * SAMPLE_LINES), layout)
+    this.format = format
+    if (format === 'json') {
+      const { parse, fields } = jsonLines(sample, layout)
+      this.#reader = parse
+      this.fields = fields
+    } else if (format === 'csv') {
+      this.#reader = csv(text.head, layout)
+      this.fields = this.#reader.fields
+      if (this.#reader.hasUnusedOperations)
+        this.warnings.push(
+          'every row was taken for a read, though a column has operations; name it with --op',
+        )
+    } else {
+      if (Object.values(layout).some((value) => value !== undefined))
+        throw new UsageError(
+          `the format is ${format}, and only csv and json have columns or fields to choose`,
+        )
+      this.#reader = format === 'keys' ? parseKey : FIXED[format]
     }
-    // Logs that were joined end to end repeat their header.
-    if (header !== undefined && record.join().replace(/^\ufeff/, '') === header) return true
-    const [key = '', time, operation] = columns.map((column) => {
-      const field = column === undefined ? undefined : record[column]?.trim()
-      if (column !== undefined && !field) throw new Error(`column ${column + 1} is empty or missing`)
-      return field
+    this.isTimed = this.fields === undefined ? format !== 'keys' : this.fields.time !== undefined
+    this.maySet = format === 'monitor' || format === 'twitter' || this.fields?.op !== undefined
+    const records = first.filter((line) => LIKE_A_RECORD.test(line))
+    if (format === 'keys' && given === undefined && records.length > first.length / 2) {
+      this.warnings.push(
+        'each whole line was taken for a key, though the lines look like records; give --key, or --format keys',
+      )
+    }
+  }
+
+  get seconds(): number {
+    return this.#firstTime === undefined ? 0 : (this.#latest - this.#firstTime) / 1000
+  }
+
+  /** `now` never goes back, and is 0 in a log without times. Refuses a log of which too much cannot be read. */
+  async read(visit: (access: Access, now: number) => void): Promise<void> {
+    const reader = this.#reader
+    if (typeof reader !== 'function') await this.#readRows(reader, visit)
+    else {
+      await forEachLine(this.text, (line) => {
+        this.#line++
+        const trimmed = line.trim()
+        if (line.length > LONGEST_LINE) this.#skip('it is longer than 16 MiB')
+        else if (trimmed !== '') this.#take(reader, trimmed, visit)
+      })
+    }
+    this.#refuseIfUnreadable()
+    if (this.skipped > 0) this.warnings.push(this.#describeSkipped())
+    if (this.#lastTime < (this.#firstTime ?? 0))
+      this.warnings.push('the last line is older than the first; sort the log, oldest first')
+  }
+
+  async #readRows(table: Csv, visit: (access: Access, now: number) => void): Promise<void> {
+    const parser = parse(table.options)
+    const sink = new Writable({ objectMode: true, write: (_row, _encoding, done) => done() })
+    // Rows are taken as they are parsed, since a stream that fails drops those that it has buffered.
+    parser.on('data', (row: string[]) => {
+      if (++this.#line <= table.skip || row.every((field) => field.trim() === '')) return
+      try {
+        this.#take(table.parse, row, visit)
+      } catch (error) {
+        parser.destroy(error as Error)
+      }
     })
-    if (key.includes('\0')) throw new Error('this is not UTF-8 text; if it is gzip, end its name with .gz')
-    visit(
-      key,
-      time === undefined ? 0 : readTime(time, layout.timeUnit),
-      operation !== undefined && isWrite(operation),
-    )
-    return true
-  })
-  if (columns !== undefined) return
-  const names = wanted.filter((column) => column !== undefined).join(', ')
-  throw new UsageError(
-    `${path}: no header has the columns ${names}; found ${JSON.stringify(widest.slice(0, 30))}`,
-  )
+    await pipeline(this.text.chunks, parser, sink).catch((error: unknown) => {
+      if (!(error instanceof CsvError)) throw error
+      this.#line++
+      // The parser's own message may quote a key.
+      if (error.code !== 'CSV_QUOTE_NOT_CLOSED')
+        throw new UsageError(`line ${this.#line} is not CSV, or is longer than 16 MiB`)
+      this.#skip('a quote is never closed', Math.max(1, parser.info.lines - this.#line))
+    })
+  }
+
+  #take<Line>(parser: Parser<Line>, line: Line, visit: (access: Access, now: number) => void): void {
+    let accesses: readonly Access[]
+    try {
+      accesses = parser(line)
+    } catch (error) {
+      if (!(error instanceof BadLine)) throw error
+      this.#skip(error.message)
+      return
+    }
+    const time = accesses[0]?.time
+    if (time !== undefined) {
+      if (time < this.#latest - MOST_DISORDER_MS) {
+        this.#skip('its time is over five minutes before that of a line above; sort the log, oldest first')
+        return
+      }
+      this.#firstTime ??= time
+      this.#lastTime = time
+      this.#latest = Math.max(this.#latest, time)
+    }
+    if (accesses.length === 0) this.ignored++
+    else this.#used++
+    for (const access of accesses) visit(access, time === undefined ? 0 : this.#latest)
+  }
+
+  #skip(problem: string, lines = 1): void {
+    this.#firstProblem ||= `line ${this.#line}: ${problem}`
+    this.skipped += lines
+    // A large file in the wrong format need not be read to its end.
+    if (this.skipped % 100_000 === 0) this.#refuseIfUnreadable()
+  }
+
+  #describeSkipped(): string {
+    const lines = this.#used + this.ignored + this.skipped
+    return `${this.skipped} of ${lines} lines cannot be read as ${this.format}; the first is ${this.#firstProblem}`
+  }
+
+  #refuseIfUnreadable(): void {
+    const allowed = this.#used === 0 ? 0 : 1 + MOST_SKIPPED * (this.#used + this.ignored + this.skipped)
+    if (this.skipped > allowed) throw new UsageError(this.#describeSkipped())
+  }
 }

@@ -1,0 +1,146 @@
+import type { BoundedMap } from '../../local/eviction/bounds.js'
+import { createBoundedMap } from '../../local/eviction/create.js'
+
+export interface Settings {
+  readonly sizes: readonly number[]
+  /** A log without times has one life, which has no name and no end. */
+  readonly lives: readonly { readonly name: string | undefined; readonly ms: number }[]
+  /** Without it, there is one instance and no Redis. */
+  readonly instances: number | undefined
+  readonly jitter: number
+  readonly holdOff: number
+}
+
+export interface Outcome {
+  readonly maxSize: number
+  readonly life: string | undefined
+  readonly eviction: Eviction
+  readonly localHits: number
+  readonly loads: number
+}
+
+interface Entry {
+  readonly weight: number
+  readonly until: number
+}
+
+/** One setting of the local tier, on the store that real caches use. */
+interface Trial {
+  readonly maxSize: number
+  readonly eviction: Eviction
+  readonly tiers: (BoundedMap<Entry> | undefined)[]
+  misses: number
+}
+
+export const EVICTIONS = ['lru', 's3fifo'] as const
+type Eviction = (typeof EVICTIONS)[number]
+
+/** Numbers from 0 to 1 that are the same in every run, so that a log always gives the same figures. */
+export function repeatableRandom(): () => number {
+  let state = 20_260_314
+  return () => {
+    state = (state * 48_271) % 2_147_483_647
+    return state / 2_147_483_647
+  }
+}
+
+/** Entries that leave only when they end. */
+class Expiring {
+  readonly #entries = new Map<string, Entry>()
+  #sweepAt = 1024
+
+  get(id: string, now: number): Entry | undefined {
+    const entry = this.#entries.get(id)
+    return entry !== undefined && now < entry.until ? entry : undefined
+  }
+
+  set(id: string, entry: Entry, now: number): void {
+    this.#entries.set(id, entry)
+    if (this.#entries.size < this.#sweepAt) return
+    for (const [other, { until }] of this.#entries) if (until <= now) this.#entries.delete(other)
+    this.#sweepAt = Math.max(1024, 2 * this.#entries.size)
+  }
+
+  delete(id: string): void {
+    this.#entries.delete(id)
+  }
+}
+
+/** The trials of one life. A local copy ends with its Redis entry, so they load alike and can share one Redis. */
+interface Life {
+  readonly name: string | undefined
+  readonly ms: number
+  readonly redis: Expiring | undefined
+  readonly trials: readonly Trial[]
+  loads: number
+}
+
+/** One cache of a fleet, under every setting at once. Loads and invalidations take no time. */
+export class Model {
+  reads = 0
+  writes = 0
+  readonly #lives: readonly Life[]
+  readonly #holdOffs = new Expiring()
+
+  constructor(private readonly settings: Settings) {
+    this.#lives = settings.lives.map(({ name, ms }) => ({
+      name,
+      ms,
+      redis: settings.instances === undefined ? undefined : new Expiring(),
+      trials: settings.sizes.flatMap((maxSize) =>
+        EVICTIONS.map((eviction) => ({ maxSize, eviction, tiers: [], misses: 0 })),
+      ),
+      loads: 0,
+    }))
+  }
+
+  /** `chance`, from 0 to 1, decides the jitter of whatever this read loads. */
+  read(id: string, now: number, instance: number, chance: number): void {
+    this.reads++
+    const heldUntil = this.#holdOffs.get(id, now)?.until ?? Number.POSITIVE_INFINITY
+    for (const life of this.#lives) {
+      let entry = life.redis?.get(id, now)
+      if (entry === undefined) {
+        const until = Math.min(now + life.ms * (1 - this.settings.jitter * chance), heldUntil)
+        entry = { weight: 1, until }
+        life.redis?.set(id, entry, now)
+        life.loads++
+      }
+      for (const trial of life.trials) {
+        trial.tiers[instance] ??= createBoundedMap({ ...trial, onEvict() {} })
+        const tier = trial.tiers[instance]
+        const copy = tier.get(id)
+        if (copy !== undefined && now < copy.until) continue
+        if (copy !== undefined) tier.delete(id)
+        tier.set(id, entry)
+        trial.misses++
+      }
+    }
+  }
+
+  invalidate(id: string, now: number): void {
+    const { holdOff } = this.settings
+    if (holdOff > 0) this.#holdOffs.set(id, { weight: 1, until: now + holdOff }, now)
+    for (const { redis, trials } of this.#lives) {
+      redis?.delete(id)
+      for (const { tiers } of trials) for (const tier of tiers) tier?.delete(id)
+    }
+  }
+
+  /** By size, then life, then eviction. */
+  outcomes(): Outcome[] {
+    const { sizes } = this.settings
+    const outcomes = this.#lives.flatMap(({ name, redis, trials, loads }) =>
+      trials.map(({ maxSize, eviction, misses }) => {
+        return {
+          maxSize,
+          life: name,
+          eviction,
+          localHits: this.reads - misses,
+          loads: redis ? loads : misses,
+        }
+      }),
+    )
+    return outcomes.sort((a, b) => sizes.indexOf(a.maxSize) - sizes.indexOf(b.maxSize))
+  }
+}
