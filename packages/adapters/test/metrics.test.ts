@@ -80,6 +80,28 @@ test('loads in flight, their limit, the queue and its wait are reported', async 
   expect(after[3].rows).toBeGreaterThan(0)
 })
 
+test('shadow reads and invalidations are reported, with tags under no cache', async () => {
+  const [a, b] = await fleet.caches(2, 'rows', { loader, mode: 'shadow' })
+  const [sender, receiver] = [a, b].map(({ tiercel }) => {
+    const registry = new Registry()
+    onTestFinished(registerMetrics(tiercel, { registry }))
+    return async (name) => {
+      const { values } = await registry.getSingleMetric(`tiercel_${name}_total`).get()
+      return Object.fromEntries(values.map(({ labels, value }) => [labels.cache, value]))
+    }
+  })
+  for (let read = 0; read < 3; read++) await b.get(1)
+  await a.invalidateMany([1, 2])
+  await a.tiercel.invalidateTag('sale')
+  await eventually(async () => expect(await receiver('invalidations_received')).toEqual({ rows: 2, '': 1 }))
+  expect(await sender('invalidations_sent')).toEqual({ rows: 2, '': 1 })
+  expect((await receiver('invalidations_arrival_seconds')).rows).toBe(b.stats().totalArrivalMs / 1000)
+  const shadow = await Promise.all(
+    ['requests', 'hits', 'stale_reads'].map((name) => receiver(`shadow_${name}`)),
+  )
+  expect(shadow).toEqual([{ rows: 3 }, { rows: 2 }, { rows: 0 }])
+})
+
 test('the ESM and CommonJS builds share a registry, and a load is timed once', async () => {
   const commonJs = createRequire(import.meta.url)('../dist/cjs/prometheus/index.js')
   const registry = new Registry()

@@ -14,6 +14,7 @@ export interface Metric {
   read(tiercel: Tiercel): Sample[]
 }
 
+type Invalidations = Pick<CacheStats, 'invalidationsSent' | 'invalidationsReceived' | 'totalArrivalMs'>
 type Head = Pick<Metric, 'name' | 'kind' | 'help' | 'unit'>
 
 const counter = (name: string, help: string): Head => ({ name, kind: 'counter', help })
@@ -44,6 +45,20 @@ const ofHealth = (head: Head, read: (health: ReturnType<Tiercel['health']>) => n
   ...head,
   labels: [],
   read: (tiercel) => [[read(tiercel.health())]],
+})
+
+/** Tags belong to no cache. They are what the totals have beyond the caches, and get an empty `cache` label. */
+const ofInvalidations = by<Invalidations>('cache', (tiercel) => {
+  const { caches, ...totals } = tiercel.stats()
+  const rest = (field: keyof Invalidations): number =>
+    Math.max(0, totals[field] - Object.values(caches).reduce((sum, stats) => sum + stats[field], 0))
+  const tags = {
+    invalidationsSent: rest('invalidationsSent'),
+    invalidationsReceived: rest('invalidationsReceived'),
+    // Rounding errors in the difference would look like a counter that was reset.
+    totalArrivalMs: Math.round(1000 * rest('totalArrivalMs')) / 1000,
+  }
+  return { ...caches, '': tags }
 })
 
 const RESULTS = { local: 'localHits', redis: 'redisHits', coalesced: 'coalesced', miss: 'misses' } as const
@@ -94,6 +109,27 @@ export const METRICS: readonly Metric[] = [
   ofCache(counter('audited_entries', 'Entries compared with the source'), (stats) => stats.audited),
   ofCache(counter('stale_entries', 'Entries that differed from the source'), (stats) => stats.staleFound),
   ofCache(gauge('local_entries', 'Entries in the local tier'), (stats) => stats.size),
+  ofCache(counter('shadow.requests', 'Reads in shadow mode'), ({ shadow }) => shadow.requests),
+  ofCache(
+    counter('shadow.hits', 'Reads in shadow mode that would not have reached the source'),
+    ({ shadow }) => shadow.wouldHit,
+  ),
+  ofCache(
+    counter('shadow.stale_reads', 'Reads in shadow mode that would have had an old value'),
+    ({ shadow }) => shadow.wouldBeStale,
+  ),
+  ofInvalidations(
+    counter('invalidations.sent', 'Keys, clears and tags that this instance has invalidated'),
+    (stats) => stats.invalidationsSent,
+  ),
+  ofInvalidations(
+    counter('invalidations.received', 'Invalidations from other instances'),
+    (stats) => stats.invalidationsReceived,
+  ),
+  ofInvalidations(
+    { ...counter('invalidations.arrival', 'The time that invalidations have taken to arrive'), unit: 's' },
+    (stats) => stats.totalArrivalMs / 1000,
+  ),
   ofHealth(gauge('degraded', '1 while Redis fails in any way'), ({ status }) =>
     Number(status === 'degraded'),
   ),
