@@ -23,6 +23,7 @@ import type { Call } from '../read/call.js'
 import type { Reads } from '../read/reader.js'
 import { type Answer, ManyValues, ValueWaiter } from '../read/waiters.js'
 import { warm } from '../read/warm.js'
+import { realClock } from '../runtime/clock.js'
 import { check, checkOptions, count } from '../runtime/options.js'
 import { NO_SHADOW, summarise } from '../runtime/stats.js'
 import { untilAborted } from '../runtime/timers.js'
@@ -39,6 +40,8 @@ const WARM_AT_ONCE = { single: 16, batched: 500 }
 export class Facade implements Cache<unknown, unknown, unknown> {
   readonly name: string
   readonly filter: CacheFilter<unknown>
+  /** In real time, when its stats began. */
+  countedSince = realClock.now()
   readonly #parts: CacheParts
   readonly #addressing: Addressing
   readonly #hasBareIds: boolean
@@ -231,6 +234,7 @@ export class Facade implements Cache<unknown, unknown, unknown> {
   resetStats(): void {
     const { counts, state, sample } = this.#parts
     Object.assign(counts, new Counts())
+    this.countedSince = realClock.now()
     sample.reset()
     if (this.#shadow !== undefined) this.#shadow.stats = { ...NO_SHADOW }
     state.local.hotKeys.reset()

@@ -96,7 +96,10 @@ export class Instance implements Tiercel {
       closing,
     }
     this.#caches = new Caches(this, this.#shared, options)
-    if (redis) redis.questions.answer = (question) => answer(question as Question, this, this.#caches)
+    if (redis !== undefined) {
+      const known = { tiercel: this, caches: this.#caches, modes: redis.modes, tags: tags.history.counts }
+      redis.questions.answer = (question) => answer(question as Question, known)
+    }
     this.extension = new Extensions(redis, reporter, this.#caches, outbox, closing)
     this.#stopWatchingExit = redis && onExit(() => this.#reportUndelivered('the process is exiting'))
     this.#cancelOverridesCheck = after(CHECK_OVERRIDES_AFTER, () => this.#caches.checkOverrides(), {
