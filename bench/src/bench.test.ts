@@ -22,7 +22,7 @@ const run = async (program, ...args) =>
 
 test('the speed benchmark prints a row for every contender', { timeout: 120_000 }, async () => {
   const table = await run('speed/main.ts', 'headline', '--match', 'local hit', '--rounds', '1', '--ms', '10')
-  expect(table).toMatch(/\| local hit \| 1( \| [\d,.]+){4} \| [\d.]+x \|/)
+  expect(table).toMatch(/\| local hit \| 1( \| [\d,.]+){4} \| [\d.]+x \| [\w-]+ \|/)
 })
 
 test('the pressure benchmark counts in the database, and writes its report', {
@@ -35,9 +35,9 @@ test('the pressure benchmark counts in the database, and writes its report', {
     out,
   )
   const { results } = JSON.parse(readFileSync(join(out, 'pressure.json'), 'utf8'))
-  expect(results.map(({ reads }) => reads)).toEqual(Array(7).fill(100))
+  expect(results.map(({ reads }) => reads)).toEqual(Array(8).fill(100))
   expect([results[0].queries, results.at(-1).queries]).toEqual([100, results.at(-1).leastQueries])
-  expect(readFileSync(join(out, 'pressure.html'), 'utf8').match(/<polyline/g)).toHaveLength(7)
+  expect(readFileSync(join(out, 'pressure.html'), 'utf8').match(/<polyline/g)).toHaveLength(8)
 })
 
 test('the pressure benchmark counts the queries of an ORM', { timeout: 120_000 }, async () => {

@@ -180,13 +180,17 @@ const noCache: Open = async ({ load }) => ({
   hits: () => ({ local: 0, redis: 0 }),
 })
 
-/** Each is set up as its own documentation advises, with a local tier, Redis and a bus where it has them. */
+/**
+ * Each is set up as its own documentation advises, with a local tier, Redis and a bus where it has them.
+ * What follows a comma in a name is a configuration.
+ */
 export const CONTENDERS = {
   Tiercel: tiercel,
   'Tiercel, doubleDelete 0': (setting) =>
     tiercel({ ...setting, policy: { ...setting.policy, doubleDelete: 0 } }),
   'layered-loader': layeredLoader(true),
   'layered-loader, no auto-pipelining': layeredLoader(false),
+  'node-redis': async (setting) => (await import('./node-redis.js')).nodeRedis(setting),
   bentocache,
   cacheable,
   'Redis cache-aside': cacheAside,

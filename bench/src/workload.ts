@@ -38,6 +38,8 @@ export function markdownTable([head = [], ...rows]: (string | number)[][], textC
 
 export const range = (length: number): number[] => Array.from({ length }, (_, index) => index)
 
+export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0)
+
 /** Milliseconds on a monotonic clock that all of this machine's processes share. */
 export const machineTime = (): number => Number(process.hrtime.bigint() / 1000n) / 1000
 

@@ -39,6 +39,7 @@ const ALL: (ContenderName | OrmName)[] = [
   'no cache',
   'Redis cache-aside',
   'layered-loader',
+  'node-redis',
   'bentocache',
   'cacheable',
   'Tiercel, doubleDelete 0',

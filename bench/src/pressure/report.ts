@@ -4,6 +4,7 @@ const COLOURS: Record<string, string> = {
   Tiercel: '#d55e00',
   'Tiercel, doubleDelete 0': '#7a3500',
   'layered-loader': '#0072b2',
+  'node-redis': '#56b4e9',
   bentocache: '#009e73',
   cacheable: '#cc79a7',
   'Redis cache-aside': '#e6b800',

@@ -1,18 +1,14 @@
+import { randomInt } from 'node:crypto'
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { parseArgs } from 'node:util'
-import {
-  type PostgresServer,
-  type RedisCluster,
-  startCluster,
-  startPostgres,
-  startRedis,
-} from '@tiercel/testbed'
 import { Forked } from '../forked.js'
-import { markdownTable, percentile, range } from '../workload.js'
 import type { Case } from './case.js'
 import { CASES } from './cases.js'
-import { prepareDatabase } from './database.js'
+import { type Runner, takeTurns, warmUp } from './rounds.js'
+import { Servers } from './servers.js'
+import { type Result, tablesOf } from './tables.js'
 
-const WARM_UP_MS = 2000
 const GROUPS = [...new Set(CASES.map(({ group }) => group))]
 const HELP = `Usage: npm run bench -- [GROUP…] [options]
 
@@ -20,9 +16,12 @@ Groups: ${GROUPS.join(', ')}. Default: all of them.
 
   --match REGEX   only the cases whose name matches
   --only REGEX    only the contenders whose name matches
-  --rounds N      timed rounds for each contender (15)
+  --rounds N      the most timed rounds for each contender (15)
   --ms N          the length of a round (100)
-  --profile       write a CPU profile of each process into bench/results`
+  --latency MS    what the group "latency" adds to a round trip (4)
+  --seed N        for the keys and rows of the group "varied" (a new one for each run)
+  --out FOLDER    for the tables and profiles (bench/results)
+  --profile       write a CPU profile of each process`
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
@@ -31,70 +30,73 @@ const { values: flags, positionals } = parseArgs({
     only: { type: 'string', default: '' },
     rounds: { type: 'string', default: '15' },
     ms: { type: 'string', default: '100' },
+    latency: { type: 'string', default: '4' },
+    seed: { type: 'string', default: String(randomInt(1, 1_000_000)) },
+    out: { type: 'string', default: 'bench/results' },
     profile: { type: 'boolean' },
     help: { type: 'boolean' },
   },
 })
-const [rounds, ms] = [Number(flags.rounds), Number(flags.ms)]
-if (flags.help || !(rounds >= 1 && ms > 0) || positionals.some((group) => !GROUPS.includes(group))) {
+const numbers = [flags.rounds, flags.ms, flags.latency, flags.seed].map(Number)
+const [rounds, ms, latencyMs, seed] = numbers as [number, number, number, number]
+const contendersOf = ({ contenders }: Case): string[] =>
+  Object.keys(contenders).filter((name) => new RegExp(flags.only).test(name))
+const groups = positionals.length > 0 ? positionals : GROUPS
+const cases = groups
+  .flatMap((group) => CASES.filter((entry) => entry.group === group))
+  .filter((entry) => new RegExp(flags.match).test(entry.name) && contendersOf(entry).length > 0)
+if (
+  flags.help ||
+  ![...numbers, cases.length].every((n) => n > 0) ||
+  groups.some((group) => !GROUPS.includes(group))
+) {
   console.log(HELP)
   process.exit(flags.help ? 0 : 2)
 }
 
-await using standalone = await startRedis()
-let cluster: RedisCluster | undefined
-let database: PostgresServer | undefined
+await using servers = new Servers()
 
-function contendersOf(entry: Case | undefined): string[] {
-  return Object.keys(entry?.contenders ?? {}).filter((name) => new RegExp(flags.only).test(name))
-}
-
-/** Each contender has its own process, and they take turns, so that a slow spell of the machine hits them alike. */
-async function measure(entry: Case): Promise<number[][]> {
-  if (entry.isOnCluster) cluster ??= await startCluster()
-  if (entry.needsDatabase) database ??= await prepareDatabase(await startPostgres())
-  const nodes = entry.isOnCluster && cluster ? cluster.nodes : [standalone]
-  const redis = entry.isOnCluster ? nodes.map(({ port }) => port) : standalone.url
-  const profile = flags.profile ? ['--cpu-prof', '--cpu-prof-dir=bench/results'] : []
-  const workers = contendersOf(entry).map(
-    (name, n) =>
-      new Forked(
-        new URL('worker.ts', import.meta.url),
-        [CASES.indexOf(entry), name, { redis, prefix: `bench${n}`, postgres: database?.url }],
-        profile,
-      ),
-  )
-  await Promise.all(workers.map((worker) => worker.ask()))
-  for (const worker of workers) await worker.ask(WARM_UP_MS)
-  const rates = workers.map((): number[] => [])
-  for (const _ of range(rounds)) {
-    for (const [n, worker] of workers.entries()) rates[n]?.push(await worker.ask(ms))
+/** Each contender has its own process. */
+async function measure(entry: Case): Promise<Result> {
+  const [place, profile] = [await servers.placeFor(entry), ['--cpu-prof', `--cpu-prof-dir=${flags.out}`]]
+  const runners = contendersOf(entry).map((name, n): Runner => {
+    const input = [CASES.indexOf(entry), name, { ...place, seed, prefix: `bench${n}` }]
+    const worker = new Forked(new URL('worker.ts', import.meta.url), input, flags.profile ? profile : [])
+    return { name, worker, rounds: [] }
+  })
+  await Promise.all(runners.map(({ worker }) => worker.ask()))
+  // The latency comes after the warm-up, since at a few hundred calls a second V8 would take minutes to optimise.
+  for (const { worker } of runners) await warmUp(worker, ms)
+  if (entry.hasLatency) {
+    await servers.delay(latencyMs)
+    await Promise.all(runners.map(({ worker }) => worker.ask(3 * ms)))
   }
-  await Promise.all(workers.map((worker) => worker.end()))
-  for (const { client } of nodes) await client.flushall()
-  return rates
+  // A p99 needs more samples than a rate does.
+  await takeTurns(runners, rounds, entry.isTallied ? 3 * ms : ms, () => servers.cpuSeconds(entry))
+  await Promise.all(runners.map(({ worker }) => worker.end()))
+  await servers.reset(entry)
+  return { entry, runners }
 }
 
-for (const group of positionals.length > 0 ? positionals : GROUPS) {
-  const cases = CASES.filter((entry) => entry.group === group && new RegExp(flags.match).test(entry.name))
-  const names = contendersOf(cases[0])
-  const ratio = <T>(cell: T): T[] => (names.length > 1 ? [cell] : [])
-  const rows: (string | number)[][] = [['Case', 'Callers', ...names, ...ratio('Ratio')]]
-  for (const [index, entry] of cases.entries()) {
-    console.error(`${group} ${index + 1}/${cases.length}: ${entry.name}`)
-    const rates = await measure(entry)
-    const [first = [], ...rest] = rates
-    // Rounds are compared with their neighbours in time, and then with whichever rival did best.
-    const ratios = rest.map((rival) =>
-      percentile(
-        first.map((rate, round) => rate / (rival[round] as number)),
-        0.5,
-      ),
+const file = join(flags.out, `speed-node${Number.parseInt(process.versions.node, 10)}.md`)
+const sections = [
+  `# Speed on Node ${process.versions.node}\n\nMedians of up to ${rounds} rounds of ${ms} ms.`,
+]
+mkdirSync(flags.out, { recursive: true })
+for (const group of new Set(cases.map(({ group }) => group))) {
+  const results: Result[] = []
+  for (const entry of cases.filter((entry) => entry.group === group)) {
+    console.error(
+      `[${cases.indexOf(entry) + 1}/${cases.length}, ${process.uptime().toFixed(0)} s] ${group}: ${entry.name}`,
     )
-    const medians = rates.map((each) => percentile(each, 0.5))
-    rows.push([entry.name, entry.callers, ...medians, ...ratio(`${Math.min(...ratios).toFixed(2)}x`)])
+    results.push(await measure(entry))
   }
-  if (cases.length > 0)
-    console.log(`\n${group}: operations a second, medians of ${rounds}\n\n${markdownTable(rows)}\n`)
+  const parts = [`## ${group}`, ...tablesOf(results)]
+  if (group === 'varied') parts.push(`The seed is ${seed}.`)
+  if (group === 'latency')
+    parts.push(`A bare PING takes ${(await servers.roundTripMs(latencyMs)).toFixed(2)} ms.`)
+  sections.push(parts.join('\n\n'))
+  console.log(`\n${sections.at(-1)}\n`)
+  writeFileSync(file, `${sections.join('\n\n')}\n`)
 }
-await Promise.all([cluster?.stop(), database?.kill()])
+console.log(`The tables are in ${file}`)

@@ -17,6 +17,7 @@ type Make = (cache: Cache, key: (n: number) => Key, tiercel: Tiercel) => Operati
 interface Shape {
   readonly policy?: AnyPolicy
   readonly keys?: number
+  /** Called for each operation, since callers build such keys anew. */
   readonly keyOf?: (n: number) => Key
   /** Other caches on the instance. */
   readonly neighbours?: number
@@ -32,19 +33,16 @@ export async function instance({ redis, prefix }: Place): Promise<Tiercel> {
   return tiercel
 }
 
-function prepare(
-  make: Make,
-  { policy, keys: count = 1000, keyOf = (n) => `product-${n}`, neighbours = 0 }: Shape = {},
-) {
+function prepare(make: Make, { policy, keys: count = 1000, keyOf, neighbours = 0 }: Shape = {}) {
   return async (place: Place): Promise<Operation> => {
     const tiercel = await instance(place)
     for (const n of range(neighbours))
       await tiercel.cache(`other-${n}`, { loader: () => 1 }).get(1, { tags: [`${n}`] })
     const cache = tiercel.cache('rows', { loader: async () => row, writer() {}, ...policy }) as Cache
     if (policy?.filter) await cache.filter.rebuild()
-    const keys = range(count).map(keyOf)
+    const keys = range(count).map(keyOf ?? ((n) => `product-${n}`))
     await cache.warm(keys, { concurrency: 256 })
-    return make(cache, (n) => keys[n % count] as Key, tiercel)
+    return make(cache, keyOf ? (n) => keyOf(n % count) : (n) => keys[n % count] as Key, tiercel)
   }
 }
 
@@ -57,7 +55,8 @@ const filter = { capacity: 20_000, keys: () => range(20_000).map((n) => `product
 
 const OPTIONS: Record<string, Shape> = {
   'number keys': { keyOf: (n) => n },
-  'composite keys': { keyOf: (n) => ({ shop: 'eu', page: n }) },
+  'array keys': { keyOf: (n) => ['eu', n] },
+  'object keys': { keyOf: (n) => ({ shop: 'eu', page: n }) },
   s3fifo: { policy: { eviction: 's3fifo' } },
   tags: { policy: { tags: (_row, key) => [`tag-${key}`] } },
   'refreshAfterWrite, staleIfError': { policy: { refreshAfterWrite: '4m', staleIfError: '1m' } },
@@ -73,6 +72,7 @@ const OPTIONS: Record<string, Shape> = {
 const OPERATIONS: Record<string, [Make, Shape?]> = {
   peek: [(cache, key) => (n) => cache.peek(key(n))],
   getEntry: [(cache, key) => (n) => cache.getEntry(key(n))],
+  explain: [(cache, key) => (n) => cache.explain(key(n))],
   'getIfPresent, absent': [(cache) => (n) => cache.getIfPresent(n)],
   'miss, batchLoader': [miss, { policy: { batchLoader: (keys) => new Map(keys.map((key) => [key, row])) } }],
   'made-up key, Bloom filter': [miss, { policy: { filter: bloomFilter(filter) } }],
@@ -130,6 +130,12 @@ export const ownCases: Case[] = [
       without: { policy: { maxConcurrentLoads: Number.POSITIVE_INFINITY } },
     }),
   ),
+  ...[1, 64].map((callers) =>
+    compare('options', 'read in shadow mode, against bypass', callers, read, {
+      with: { policy: { mode: 'shadow' } },
+      without: { policy: { mode: 'bypass' } },
+    }),
+  ),
   {
     ...compare('options', 'Redis hit, shards: 4, on a Cluster', 64, read, {
       with: fromRedis({ keys: 500, policy: { maxSize: 0, shards: 4 } }),
@@ -153,6 +159,7 @@ export const ownCases: Case[] = [
   ...Object.entries(OPERATIONS).flatMap(([name, [make, shape = {}]]) =>
     [1, 64].map((callers) => compare('operations', name, callers, make, { Tiercel: shape })),
   ),
+  compare('operations', 'advice', 1, (cache) => () => cache.advice(), { Tiercel: fromRedis() }),
   tenfold('local hit, by keys', read, (times) => ({ keys: 2000 * times, policy: { maxSize: 2000 * times } })),
   tenfold('Redis hit, by keys and tags', read, (times) => tagged(10_000 * times)),
   tenfold('Redis hit, by caches', read, (times) => tagged(10_000, 20 * times)),

@@ -40,3 +40,14 @@ export const ROWS = {
   '10 kB': list(25),
   '1 MB': list(2500),
 } satisfies Record<string, (id: string, n: number) => Row>
+
+export interface Inputs {
+  key(n: number): string
+  /** One that `key` never gives. */
+  newKey(n: number): string
+  row(id: string, n: number): Row
+}
+
+export function usualInputs(size: keyof typeof ROWS): Inputs {
+  return { key: (n) => `product-${n}`, newKey: (n) => `new-${n}`, row: ROWS[size] }
+}

@@ -1,0 +1,58 @@
+import type { Forked } from '../forked.js'
+import { percentile } from '../workload.js'
+import type { Round } from './case.js'
+
+export interface Runner {
+  readonly name: string
+  readonly worker: Pick<Forked, 'ask' | 'end'>
+  readonly rounds: (Round & { readonly redisSeconds: number })[]
+}
+
+const WARM_UP_ROUNDS = { least: 5, most: 20 }
+/** After this many rounds, a peer that has never come near the fastest peer's median has no more. */
+const TRIAL_ROUNDS = 3
+const NEAR = 0.75
+/** After this many rounds, a case without peers ends once the middle half of its figures agree this well. */
+const LEAST_ROUNDS = 7
+const AGREEMENT = 1.05
+
+export const ratesOf = ({ rounds }: Runner): number[] => rounds.map(({ rate }) => rate)
+export const medianRate = (runner: Runner): number => percentile(ratesOf(runner), 0.5)
+
+/** Each round is compared with its neighbour in time. */
+export function ratiosOf(first: Runner, rival: Runner): number[] {
+  return rival.rounds.map(({ rate }, round) => (first.rounds[round] as Round).rate / rate)
+}
+
+/** Runs until three rounds in a row have not beaten the best before them by 3%. */
+export async function warmUp(worker: Runner['worker'], ms: number): Promise<void> {
+  const rates: number[] = []
+  const isRising = (): boolean => Math.max(...rates.slice(-3)) > 1.03 * Math.max(...rates.slice(0, -3))
+  while (rates.length < WARM_UP_ROUNDS.least || (rates.length < WARM_UP_ROUNDS.most && isRising()))
+    rates.push((await worker.ask<Round>(ms)).rate)
+}
+
+/** The contenders take turns, so that a slow spell of the machine hits them alike. */
+export async function takeTurns(
+  runners: readonly Runner[],
+  rounds: number,
+  ms: number,
+  redisSeconds: () => Promise<number>,
+): Promise<void> {
+  let [first, ...rivals] = runners as [Runner, ...Runner[]]
+  for (let round = 1; round <= rounds; round++) {
+    for (const runner of [first, ...rivals]) {
+      const before = await redisSeconds()
+      const figures = await runner.worker.ask<Round>(ms)
+      runner.rounds.push({ ...figures, redisSeconds: (await redisSeconds()) - before })
+    }
+    if (round === TRIAL_ROUNDS) {
+      const fastest = Math.max(...rivals.map(medianRate))
+      rivals = rivals.filter((rival) => Math.max(...ratesOf(rival)) >= NEAR * fastest)
+    }
+    if (round >= LEAST_ROUNDS && runners.length <= 2) {
+      const figures = rivals[0] ? ratiosOf(first, rivals[0]) : ratesOf(first)
+      if (percentile(figures, 0.75) <= AGREEMENT * percentile(figures, 0.25)) return
+    }
+  }
+}
