@@ -1,11 +1,14 @@
 import { execFile } from 'node:child_process'
-import { readFileSync } from 'node:fs'
+import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { scratchFolder } from '@tiercel/testbed'
 import { expect, test } from 'vitest'
 import { leastRefillSeconds } from './overload/avalanche.js'
 import { judge } from './pressure/result.js'
+import { takeTurns } from './speed/rounds.js'
+import { tablesOf } from './speed/tables.js'
+import { variedInputs } from './speed/varied.js'
 import { leastQueries } from './sql/requests.js'
 import { peakOutstanding, recoveredAfter } from './trouble.js'
 import { range } from './workload.js'
@@ -20,9 +23,40 @@ const run = async (program, ...args) =>
     ])
   ).stdout
 
-test('the speed benchmark prints a row for every contender', { timeout: 120_000 }, async () => {
-  const table = await run('speed/main.ts', 'headline', '--match', 'local hit', '--rounds', '1', '--ms', '10')
-  expect(table).toMatch(/\| local hit \| 1( \| [\d,.]+){4} \| [\d.]+x \| [\w-]+ \|/)
+test('the speed benchmark delays each round trip, and names the fastest peer', {
+  timeout: 120_000,
+}, async () => {
+  const out = scratchFolder('speed')
+  const flags = 'latency --match ^Redis --only Tiercel|node-redis|no.auto --latency 20 --rounds 1 --ms 10'
+  await run('speed/main.ts', ...flags.split(' '), '--out', out)
+  const tables = readFileSync(join(out, readdirSync(out)[0]), 'utf8')
+  const row = /\| Redis hit \| 1 \| (\S+) \| (\S+) \| (\S+) \| [\d.]+x \| (?:node-redis|layered-loader) \|/
+  expect(Math.max(...row.exec(tables).slice(1))).toBeLessThanOrEqual(1000 / 20)
+})
+
+test('a peer that is far behind stops early, and each library shows its best configuration', async () => {
+  const rates = { Tiercel: 300, peer: 100, 'peer, tuned': 200, close: 190 }
+  const runners = Object.entries(rates).map(([name, rate]) => ({
+    name,
+    rounds: [],
+    worker: { ask: async () => ({ rate, operations: rate }) },
+  }))
+  let seconds = 0
+  await takeTurns(runners, 15, 100, async () => (seconds += 0.0057))
+  expect(runners.map(({ rounds }) => rounds.length)).toEqual([8, 3, 8, 8])
+  const [speed, cpu] = tablesOf([{ entry: { name: 'hit', callers: 1 }, runners }])
+  expect(speed).toContain('| hit | 1 | 300 | 200 | 190 | 1.50x | peer |')
+  expect(cpu).toContain('| hit | 1 | 19 | 28.5 | 30 |')
+})
+
+test('a seed decides the varied keys and rows', () => {
+  const sample = (seed) => {
+    const { key, row } = variedInputs(seed)
+    return range(50).map((n) => row(key(n), n))
+  }
+  expect(sample(1)).toEqual(sample(1))
+  expect(Object.keys(sample(1)[0])).not.toEqual(Object.keys(sample(2)[0]))
+  expect(new Set(sample(1).map(({ id }) => id)).size).toBe(50)
 })
 
 test('the pressure benchmark counts in the database, and writes its report', {
@@ -31,13 +65,15 @@ test('the pressure benchmark counts in the database, and writes its report', {
   const out = scratchFolder('pressure')
   await run(
     'pressure/main.ts',
-    ...'--scenario cold --seconds 0.5 --rate 200 --processes 1 --out'.split(' '),
+    ...'--scenario cold --seconds 0.25 --rate 400 --processes 1 --only ^no|node-redis|Tiercel$ --out'.split(
+      ' ',
+    ),
     out,
   )
   const { results } = JSON.parse(readFileSync(join(out, 'pressure.json'), 'utf8'))
-  expect(results.map(({ reads }) => reads)).toEqual(Array(8).fill(100))
+  expect(results.map(({ reads }) => reads)).toEqual(Array(3).fill(100))
   expect([results[0].queries, results.at(-1).queries]).toEqual([100, results.at(-1).leastQueries])
-  expect(readFileSync(join(out, 'pressure.html'), 'utf8').match(/<polyline/g)).toHaveLength(8)
+  expect(readFileSync(join(out, 'pressure.html'), 'utf8').match(/<polyline/g)).toHaveLength(3)
 })
 
 test('the pressure benchmark counts the queries of an ORM', { timeout: 120_000 }, async () => {

@@ -6,8 +6,7 @@ export class Forked {
   readonly #child: ChildProcess
   readonly #exited: Promise<unknown>
 
-  constructor(module: URL, input: unknown, flags: string[] = []) {
-    const execArgv = [...process.execArgv, ...flags]
+  constructor(module: URL, input: unknown, execArgv = process.execArgv) {
     this.#child = fork(module, [JSON.stringify(input)], { execArgv, serialization: 'advanced' })
     this.#exited = once(this.#child, 'exit')
   }

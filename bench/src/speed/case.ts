@@ -29,7 +29,6 @@ export interface Round extends Tally {
 
 export interface Case {
   readonly group: string
-  /** The cases of a group that have the same contenders share a table. */
   readonly name: string
   readonly callers: number
   readonly isOnCluster?: boolean

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { randomInt } from 'node:crypto'
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
@@ -55,13 +56,24 @@ if (
 }
 
 await using servers = new Servers()
+// A run starts hundreds of processes, and tsx would more than double the time that each takes to load.
+execFileSync('npx', ['tsc', '-p', join(import.meta.dirname, 'tsconfig.worker.json')], { stdio: 'inherit' })
 
 /** Each contender has its own process. */
 async function measure(entry: Case): Promise<Result> {
-  const [place, profile] = [await servers.placeFor(entry), ['--cpu-prof', `--cpu-prof-dir=${flags.out}`]]
+  const place = await servers.placeFor(entry)
+  // Prisma generates its client as TypeScript.
+  const [module, loader] = entry.needsDatabase
+    ? ['worker.ts', process.execArgv]
+    : ['../../dist/speed/worker.js', []]
   const runners = contendersOf(entry).map((name, n): Runner => {
     const input = [CASES.indexOf(entry), name, { ...place, seed, prefix: `bench${n}` }]
-    const worker = new Forked(new URL('worker.ts', import.meta.url), input, flags.profile ? profile : [])
+    const label = [entry.group, entry.name, entry.callers, name].join(' ').replace(/\W+/g, '-')
+    const profile = ['--cpu-prof', `--cpu-prof-dir=${flags.out}`, `--cpu-prof-name=${label}.cpuprofile`]
+    const worker = new Forked(new URL(module, import.meta.url), input, [
+      ...loader,
+      ...(flags.profile ? profile : []),
+    ])
     return { name, worker, rounds: [] }
   })
   await Promise.all(runners.map(({ worker }) => worker.ask()))

@@ -97,6 +97,8 @@ export function versus(
     const cache = await CONTENDERS[peer]({ ...place, maxSize, lifeMs: 300_000, load })
     const step = size === '1 MB' ? 1 : 100
     for (let at = 0; at < count; at += step) await Promise.all(keys.slice(at, at + step).map(cache.get))
+    // node-redis keeps a value locally only once it has read it from Redis.
+    if (count <= maxSize) for (const key of keys) await cache.get(key)
     return workload.operation(cache, (n) => keys[n % count] as string, inputs)
   })
   const title = size === '400 B' ? name : `${name}, ${size}`
@@ -110,19 +112,18 @@ export function versus(
   }
 }
 
-const HEADLINE: [keyof typeof WORKLOADS, callers: number][] = [
-  ['local hit', 1],
-  ['Redis hit', 1],
-  ['Redis hit', 64],
-  ['getMany of 100 from Redis', 1],
-  ['miss and fill', 64],
-  ['invalidate', 64],
-  ['Zipf 0.99, 1% invalidations', 64],
-]
-
 export const peerCases: Case[] = [
-  ...HEADLINE.map(([name, callers]) => versus('headline', name, callers)),
-  ...HEADLINE.map(([name, callers]) => versus('varied', name, callers)),
+  versus('headline', 'local hit', 1),
+  versus('headline', 'Redis hit', 1),
+  versus('headline', 'Redis hit', 64),
+  versus('headline', 'getMany of 100 from Redis', 1),
+  versus('headline', 'miss and fill', 64),
+  versus('headline', 'invalidate', 64),
+  versus('headline', 'Zipf 0.99, 1% invalidations', 64),
+  versus('varied', 'local hit', 1),
+  versus('varied', 'Redis hit', 64),
+  versus('varied', 'getMany of 100 from Redis', 1),
+  versus('varied', 'miss and fill', 64),
   versus('others', 'miss and fill', 1),
   versus('others', 'invalidate', 1),
   versus('others', 'set', 1),

@@ -12,16 +12,21 @@ const WARM_UP_ROUNDS = { least: 5, most: 20 }
 /** After this many rounds, a peer that has never come near the fastest peer's median has no more. */
 const TRIAL_ROUNDS = 3
 const NEAR = 0.75
-/** After this many rounds, a case without peers ends once the middle half of its figures agree this well. */
-const LEAST_ROUNDS = 7
-const AGREEMENT = 1.05
+/** From half of the rounds on, a case ends once the standard error of each of its medians is below this share. */
+const PRECISION = 0.02
 
-export const ratesOf = ({ rounds }: Runner): number[] => rounds.map(({ rate }) => rate)
+const ratesOf = ({ rounds }: Runner): number[] => rounds.map(({ rate }) => rate)
 export const medianRate = (runner: Runner): number => percentile(ratesOf(runner), 0.5)
 
 /** Each round is compared with its neighbour in time. */
 export function ratiosOf(first: Runner, rival: Runner): number[] {
   return rival.rounds.map(({ rate }, round) => (first.rounds[round] as Round).rate / rate)
+}
+
+/** The standard error of a median is about the interquartile range over the root of the count. */
+function isPrecise(figures: number[]): boolean {
+  const spread = percentile(figures, 0.75) - percentile(figures, 0.25)
+  return spread / Math.sqrt(figures.length) < PRECISION * percentile(figures, 0.5)
 }
 
 /** Runs until three rounds in a row have not beaten the best before them by 3%. */
@@ -50,9 +55,7 @@ export async function takeTurns(
       const fastest = Math.max(...rivals.map(medianRate))
       rivals = rivals.filter((rival) => Math.max(...ratesOf(rival)) >= NEAR * fastest)
     }
-    if (round >= LEAST_ROUNDS && runners.length <= 2) {
-      const figures = rivals[0] ? ratiosOf(first, rivals[0]) : ratesOf(first)
-      if (percentile(figures, 0.75) <= AGREEMENT * percentile(figures, 0.25)) return
-    }
+    const figures = rivals.length > 0 ? rivals.map((rival) => ratiosOf(first, rival)) : [ratesOf(first)]
+    if (round >= Math.max(rounds / 2, 5) && figures.every(isPrecise)) return
   }
 }
