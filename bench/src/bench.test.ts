@@ -6,7 +6,7 @@ import { scratchFolder } from '@tiercel/testbed'
 import { expect, test } from 'vitest'
 import { leastRefillSeconds } from './overload/avalanche.js'
 import { judge } from './pressure/result.js'
-import { takeTurns } from './speed/rounds.js'
+import { takeTurns, warmUp } from './speed/rounds.js'
 import { tablesOf } from './speed/tables.js'
 import { variedInputs } from './speed/varied.js'
 import { leastQueries } from './sql/requests.js'
@@ -47,6 +47,17 @@ test('a peer that is far behind stops early, and each library shows its best con
   const [speed, cpu] = tablesOf([{ entry: { name: 'hit', callers: 1 }, runners }])
   expect(speed).toContain('| hit | 1 | 300 | 200 | 190 | 1.50x | peer |')
   expect(cpu).toContain('| hit | 1 | 19 | 28.5 | 30 |')
+})
+
+test('a warm-up ends once the rate is level, but not after only a few calls', async () => {
+  const roundsOf = async (rateIn) => {
+    let round = 0
+    await warmUp({ ask: async () => ({ rate: rateIn(++round), operations: rateIn(round) / 10 }) }, 100)
+    return round
+  }
+  expect(await roundsOf(() => 1e6)).toBe(5)
+  expect(await roundsOf((round) => 1e6 * Math.min(round, 8))).toBe(11)
+  expect(await roundsOf(() => 4000)).toBe(13)
 })
 
 test('a seed decides the varied keys and rows', () => {

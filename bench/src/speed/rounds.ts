@@ -9,6 +9,8 @@ export interface Runner {
 }
 
 const WARM_UP_ROUNDS = { least: 5, most: 20 }
+/** V8 optimises by the count of calls, and until then a rate can be level at a third of its final height. */
+const WARM_UP_OPERATIONS = 5000
 /** After this many rounds, a peer that has never come near the fastest peer's median has no more. */
 const TRIAL_ROUNDS = 3
 const NEAR = 0.75
@@ -32,9 +34,16 @@ function isPrecise(figures: number[]): boolean {
 /** Runs until three rounds in a row have not beaten the best before them by 3%. */
 export async function warmUp(worker: Runner['worker'], ms: number): Promise<void> {
   const rates: number[] = []
-  const isRising = (): boolean => Math.max(...rates.slice(-3)) > 1.03 * Math.max(...rates.slice(0, -3))
-  while (rates.length < WARM_UP_ROUNDS.least || (rates.length < WARM_UP_ROUNDS.most && isRising()))
-    rates.push((await worker.ask<Round>(ms)).rate)
+  let operations = 0
+  const isWarm = (): boolean =>
+    rates.length >= WARM_UP_ROUNDS.least &&
+    operations >= WARM_UP_OPERATIONS &&
+    Math.max(...rates.slice(-3)) <= 1.03 * Math.max(...rates.slice(0, -3))
+  while (rates.length < WARM_UP_ROUNDS.most && !isWarm()) {
+    const round = await worker.ask<Round>(ms)
+    rates.push(round.rate)
+    operations += round.operations
+  }
 }
 
 /** The contenders take turns, so that a slow spell of the machine hits them alike. */
