@@ -1,4 +1,5 @@
 import { inspect } from 'node:util'
+import { printable, terminalWidth, wrap } from './text.js'
 
 export interface Command {
   readonly summary: string
@@ -19,18 +20,29 @@ export class UsageError extends Error {}
 
 export const JSON_FLAG = { json: { type: 'boolean' } } as const
 
-export function toText({ data, text }: Output): string {
-  const fields = Object.entries(data).filter(([, value]) => value !== undefined)
-  const width = Math.max(...fields.map(([name]) => name.length))
-  // Quoting keeps control characters in users' text away from the terminal.
-  const show = (value: unknown): string =>
-    typeof value === 'string' && !/\p{Cc}/u.test(value) ? value : inspect(value, { depth: 6 })
-  return text ?? fields.map(([name, value]) => `${name.padEnd(width)}  ${show(value)}`).join('\n')
+/** A name and its value on each line. */
+export function fields(data: object): string {
+  const given = Object.entries(data).filter(([, value]) => value !== undefined)
+  const indent = Math.max(...given.map(([name]) => name.length)) + 2
+  const room = Math.max(20, terminalWidth() - indent)
+  const linesOf = (value: unknown): string[] =>
+    typeof value === 'string'
+      ? wrap(printable(value), room)
+      : inspect(value, { depth: 6, breakLength: Math.min(room, 100) }).split('\n')
+  return given
+    .map(([name, value]) => name.padEnd(indent) + linesOf(value).join(`\n${' '.repeat(indent)}`))
+    .join('\n')
+}
+
+/** Whatever a command prints passes through here or `toJson`, so no text of a user's can command the terminal. */
+export function toText({ data, text = fields(data) }: Output): string {
+  return text.split('\n').map(printable).join('\n')
 }
 
 export function toJson({ data }: Output): string {
-  return JSON.stringify(data, (_name, value: unknown) => {
+  const json = JSON.stringify(data, (_name, value: unknown) => {
     if (value instanceof Map || value instanceof Set) return [...value]
     return typeof value === 'bigint' ? String(value) : value
   })
+  return printable(json)
 }

@@ -1,10 +1,14 @@
+import { parseArgs } from 'node:util'
 import type { Logger } from '../api/events.js'
 import type { Tiercel } from '../api/tiercel.js'
 import { clusterAt, resolveTarget } from '../client/target.js'
 import { createTiercel, Instance } from '../instance/instance.js'
 import { ignore } from '../runtime/reporter.js'
 import { addressingsOf } from '../store/settings.js'
+import { answerAsCommand, ask, reportsOn } from './ask.js'
 import { JSON_FLAG, UsageError } from './command.js'
+import { requireCache } from './fleet.js'
+import { readSettings } from './recorded.js'
 
 export const CONNECTION_FLAGS = {
   ...JSON_FLAG,
@@ -29,9 +33,10 @@ export const KEY_FLAGS = {
 
 export const KEY_HELP = `  --json-key         a KEY is JSON, such as '["eu",7]'
   --scope TENANT     for a cache with scope
-  --hash-keys        for a cache with hashKeys; needed only if Redis has no record of that`
+  --hash-keys        for a cache with hashKeys, if the fleet cannot tell`
 
 interface Flags {
+  readonly json?: boolean | undefined
   readonly redis?: string | undefined
   readonly namespace?: string | undefined
   readonly cluster?: boolean | undefined
@@ -40,6 +45,16 @@ interface Flags {
 }
 
 const SILENT: Logger = { info: ignore, warn: ignore, error: ignore }
+
+/** For a command that has no flags of its own. */
+export function readArguments(args: string[]): { flags: Flags; positionals: string[] } {
+  const { values: flags, positionals } = parseArgs({
+    args,
+    options: CONNECTION_FLAGS,
+    allowPositionals: true,
+  })
+  return { flags, positionals }
+}
 
 export function open(flags: Flags, logger: Logger = SILENT): Tiercel {
   const {
@@ -64,6 +79,7 @@ export function open(flags: Flags, logger: Logger = SILENT): Tiercel {
 /** Runs `work` on a ready instance. */
 export async function connected<T>(flags: Flags, work: (tiercel: Tiercel) => Promise<T>): Promise<T> {
   const tiercel = open(flags)
+  answerAsCommand(tiercel, 1)
   try {
     await tiercel.ready({ timeout: '3s' })
     return await work(tiercel)
@@ -72,30 +88,35 @@ export async function connected<T>(flags: Flags, work: (tiercel: Tiercel) => Pro
   }
 }
 
-/** How the fleet turns this cache's keys into ids. Refuses flags with which a key cannot be found. */
+/** How the fleet turns this cache's keys into ids. Refuses an unknown cache, and flags with which a key cannot be found. */
 export async function readAddressing(
   tiercel: Tiercel,
   cache: string,
   flags: { readonly scope?: string | undefined; readonly 'hash-keys'?: boolean | undefined },
 ): Promise<{ scope: (() => string | undefined) | undefined; hashKeys: boolean; hasKey: boolean }> {
-  const { router, keyspace } = Instance.redisOf(tiercel)
-  const key = keyspace.home('settings', cache)
-  const [recorded] = addressingsOf(await router.send(key, (to) => to.call<string[]>('zrange', [key, 0, -1])))
+  await requireCache(tiercel, cache)
+  const recorded = addressingsOf(await readSettings(Instance.redisOf(tiercel), cache)).at(-1)
   const options = recorded?.split('+')
   const isScoped = options?.includes('scope') ?? flags.scope !== undefined
   if (isScoped && flags.scope === undefined)
     throw new UsageError(`cache ${JSON.stringify(cache)} has a scope; give the tenant with --scope`)
   return {
     scope: isScoped ? () => flags.scope : undefined,
-    hashKeys: options?.includes('hashKeys') ?? flags['hash-keys'] === true,
+    hashKeys: options?.includes('hashKeys') ?? (flags['hash-keys'] || (await hashesKeys(tiercel, cache))),
     hasKey: options?.some((option) => option.startsWith('key.')) === true,
   }
+}
+
+/** For a cache that has not been read yet, or whose settings were evicted. */
+async function hashesKeys(tiercel: Tiercel, cache: string): Promise<boolean> {
+  const { answers } = await ask(tiercel, { about: 'stats' })
+  return reportsOn(cache, answers).some(({ policy }) => policy.hashKeys)
 }
 
 export function readKey(text: string, isJson: boolean | undefined): object | string {
   try {
     return isJson ? JSON.parse(text) : text
   } catch {
-    throw new UsageError(`--json-key: ${text} is not JSON`)
+    throw new UsageError(`--json-key: a key is not JSON; quote it for the shell, as in '["eu",7]'`)
   }
 }

@@ -1,9 +1,8 @@
 import { once } from 'node:events'
 import { pathToFileURL } from 'node:url'
-import { parseArgs } from 'node:util'
 import { toError } from '../runtime/reporter.js'
 import { type Command, UsageError } from './command.js'
-import { CONNECTION_FLAGS, CONNECTION_HELP, open } from './connect.js'
+import { CONNECTION_HELP, open, readArguments } from './connect.js'
 
 export const follow: Command = {
   summary: 'run change feeds from a config module, until SIGINT or SIGTERM',
@@ -13,11 +12,7 @@ The module's default export is a function that is given an instance, and starts 
 
 ${CONNECTION_HELP}`,
   async run(args) {
-    const { values: flags, positionals } = parseArgs({
-      args,
-      options: CONNECTION_FLAGS,
-      allowPositionals: true,
-    })
+    const { flags, positionals } = readArguments(args)
     const [path] = positionals
     if (path === undefined || positionals.length > 1) throw new UsageError('give one config module')
     const { default: start } = await import(pathToFileURL(path).href)

@@ -1,9 +1,10 @@
 import { parseArgs } from 'node:util'
+import type { Tiercel } from '../api/tiercel.js'
 import { Instance } from '../instance/instance.js'
 import { Addressing } from '../keys/address.js'
 import { realClock } from '../runtime/clock.js'
-import type { RedisAccess } from '../store/redis/access.js'
-import { type Command, UsageError } from './command.js'
+import { ask } from './ask.js'
+import { type Command, fields, type Output, UsageError } from './command.js'
 import {
   CONNECTION_FLAGS,
   CONNECTION_HELP,
@@ -13,10 +14,27 @@ import {
   readAddressing,
   readKey,
 } from './connect.js'
+import { requireFleet } from './fleet.js'
 import { inspectKey } from './inspect-key.js'
+import { type Column, table } from './table.js'
+import { elapsed } from './text.js'
+
+interface Primary extends Record<'version' | 'memory' | 'maxmemory' | 'evictionPolicy', string | undefined> {
+  readonly address: string
+  readonly roundTripMs: number
+}
+
+const PRIMARIES: Column<Primary>[] = [
+  { title: 'primary', align: 'left', cell: ({ address }) => address },
+  { title: 'round trip', cell: ({ roundTripMs }) => elapsed(roundTripMs) },
+  { title: 'version', drop: 3, cell: ({ version }) => version },
+  { title: 'memory', drop: 1, cell: ({ memory }) => memory },
+  { title: 'maxmemory', drop: 2, cell: ({ maxmemory }) => maxmemory },
+  { title: 'eviction', align: 'left', drop: 2, cell: ({ evictionPolicy }) => evictionPolicy },
+]
 
 export const inspect: Command = {
-  summary: "show a namespace's health, or a key's state, age and value",
+  summary: "show a namespace's health, or what each tier holds for a key, and why",
   help: `Usage: tiercel inspect [CACHE KEY]
 
 ${KEY_HELP}
@@ -31,22 +49,20 @@ ${CONNECTION_HELP}`,
     if ((cache === undefined) !== (text === undefined) || extra.length > 0)
       throw new UsageError('give a cache and a key, or neither')
     const key = text === undefined ? undefined : readKey(text, flags['json-key'])
-    const data = await connected(flags, async (tiercel) => {
-      const redis = Instance.redisOf(tiercel)
-      if (cache !== undefined) {
-        const { hasKey, ...options } = await readAddressing(tiercel, cache, flags)
-        const found = await inspectKey(redis, cache, new Addressing('inspect', options).of(key).id)
-        return hasKey
-          ? { ...found, keyNote: "the key was taken to be in the form that the policy's key function gives" }
-          : found
-      }
-      return { namespace: tiercel.namespace, status: tiercel.health().status, ...(await inspectFleet(redis)) }
+    return connected(flags, async (tiercel) => {
+      if (cache === undefined) return inspectFleet(tiercel)
+      const { hasKey, ...options } = await readAddressing(tiercel, cache, flags)
+      const note = hasKey
+        ? "the key was taken to be in the form that the policy's key function gives"
+        : undefined
+      return inspectKey(tiercel, cache, new Addressing('inspect', options).of(key).id, note)
     })
-    return { data }
   },
 }
 
-async function inspectFleet({ router, keyspace, stamps }: RedisAccess): Promise<object> {
+async function inspectFleet(tiercel: Tiercel): Promise<Output> {
+  const { router, keyspace, stamps } = Instance.redisOf(tiercel)
+  const { answers, commandSubscriptions } = await ask(tiercel, { about: 'stats' })
   const counting = [router.isCluster ? 'SHARDNUMSUB' : 'NUMSUB', keyspace.events]
   // The documented permissions include neither PUBSUB nor, necessarily, INFO.
   const listeners = await router
@@ -70,11 +86,19 @@ async function inspectFleet({ router, keyspace, stamps }: RedisAccess): Promise<
       }
     }),
   )
-  // This command is one of the listeners.
-  return {
-    instances: listeners && listeners[1] - 1,
+  // It is no failure, since this is also how to try a connection before the first deployment.
+  const note =
+    answers.length > 0
+      ? undefined
+      : await requireFleet(tiercel).catch(({ message }: Error) => message.replace('\n', ' '))
+  const overview = {
+    namespace: tiercel.namespace,
+    note,
+    status: tiercel.health().status,
+    instances: listeners ? listeners[1] - commandSubscriptions : answers.length,
     epoch: stamps.epoch,
     tick: stamps.tick,
-    primaries,
   }
+  const text = [fields(overview), '', ...table(PRIMARIES, primaries)].join('\n')
+  return { data: { ...overview, primaries }, text }
 }

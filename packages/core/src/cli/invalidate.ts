@@ -9,6 +9,7 @@ import {
   readAddressing,
   readKey,
 } from './connect.js'
+import { requireCache, requireFleet } from './fleet.js'
 
 export const invalidate: Command = {
   summary: 'invalidate keys, tags or a whole cache across the fleet',
@@ -33,8 +34,14 @@ ${CONNECTION_HELP}`,
     const keys = texts.map((text) => readKey(text, flags['json-key']))
     let note: string | undefined
     const delivery = await connected(flags, async (tiercel) => {
-      if (name === undefined) return tiercel.invalidateTag(tags ?? [], { scope })
-      if (all) return tiercel.cache(name).clear()
+      if (name === undefined) {
+        await requireFleet(tiercel)
+        return tiercel.invalidateTag(tags ?? [], { scope })
+      }
+      if (all) {
+        await requireCache(tiercel, name)
+        return tiercel.cache(name).clear()
+      }
       const { hasKey, ...policy } = await readAddressing(tiercel, name, flags)
       if (!hasKey) return tiercel.cache(name, policy).invalidateMany(keys)
       note = 'the whole cache was cleared, since only the application has its key function'

@@ -43,3 +43,44 @@ export function pad(text: string, width: number, align: 'left' | 'right' = 'left
 export function terminalWidth(): number {
   return process.stdout.columns || Number.POSITIVE_INFINITY
 }
+
+/** Breaks printable text into lines of at most `width` columns, at a space where there is one. */
+export function wrap(text: string, width: number): string[] {
+  const lines: string[] = []
+  let [line, used] = ['', 0]
+  for (const word of text.split(/(?<= )/)) {
+    const isWhole = widthOf(word.trimEnd()) <= width
+    for (const piece of isWhole ? [word] : Array.from(GRAPHEMES.segment(word), ({ segment }) => segment)) {
+      if (used > 0 && used + widthOf(piece.trimEnd()) > width) {
+        lines.push(line.trimEnd())
+        ;[line, used] = ['', 0]
+      }
+      line += piece
+      used += widthOf(piece)
+    }
+  }
+  return [...lines, line.trimEnd()]
+}
+
+/** As in `1 instance` or `2 instances`. */
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`
+}
+
+const COMPACT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 })
+
+/** In at most five columns, as in `0.5`, `42` or `12.3K`. */
+export function compact(value: number): string {
+  return COMPACT.format(value < 10 ? Math.round(10 * value) / 10 : Math.round(value))
+}
+
+/** A measured time, as in `0.4ms` or `1.2s`. */
+export function elapsed(ms: number): string {
+  return ms < 999.5 ? `${compact(ms)}ms` : `${compact(ms / 1000)}s`
+}
+
+/** The local time, as in `14:03:07.250`. */
+export function timeOfDay(iso: string): string {
+  const time = new Date(iso)
+  return `${time.toTimeString().slice(0, 8)}.${String(time.getMilliseconds()).padStart(3, '0')}`
+}
