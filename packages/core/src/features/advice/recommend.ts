@@ -20,8 +20,11 @@ export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`
 
 const rounded = (share: number): number => Number(share.toFixed(4))
 
-/** More memory or more staleness must save a tenth of the misses, and half a point. */
+/** More staleness must save a tenth of the misses, and half a point. */
 const isNear = (rate: number, best: number): boolean => best - rate <= Math.max(0.005, 0.1 * (1 - rate))
+
+/** Memory is cheaper: a point is always worth it. */
+const isEnough = (rate: number, best: number): boolean => best - rate <= 0.01 && isNear(rate, best)
 
 /** Advice from the reports of one or more instances, which have the same settings. */
 export function recommend(cache: string, reports: readonly [Report, ...Report[]]): Advice {
@@ -107,8 +110,8 @@ class Estimate {
         : undefined
 
     const localAt = (size: number): number => curves.localHitRate(size, this.longerLife?.column ?? LOCAL)
-    const needed = affordable.find((size) => isNear(localAt(size), localAt(largest))) ?? largest
-    this.isShortOfMemory = !isNear(localAt(largest), localAt(Number.POSITIVE_INFINITY))
+    const needed = affordable.find((size) => isEnough(localAt(size), localAt(largest))) ?? largest
+    this.isShortOfMemory = !isEnough(localAt(largest), localAt(Number.POSITIVE_INFINITY))
     // While new keys keep coming, those seen so far do not show how many a whole life brings.
     const mayShrink = this.isLifeSeen || this.firstReads < 0.01 || this.isShortOfMemory
     this.maxSize = mayShrink

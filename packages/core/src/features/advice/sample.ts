@@ -19,10 +19,11 @@ export interface SampleParts extends Pick<LoadParts, 'policy' | 'clock'> {
 }
 
 /*
- * A sampled read costs about as much as a whole local hit. So sampled reads are paid for from a budget, which grows
+ * A sampled read costs more than a whole local hit. So each sampled event is paid for from a budget, which grows
  * with time and with traffic, and the rate falls whenever that runs out.
  */
-const BUDGET = { most: 200_000, perMs: 20, perHit: 1 / 128, perMiss: 1 / 4, afterFall: 10_000 }
+const BUDGET = { first: 20_000, least: 2000, most: 200_000 }
+const EARNED = { perMs: 20, perHit: 1 / 256, perMiss: 1 / 2, perWrite: 1 / 64 }
 /** Of the memory that an instance's caches share. */
 const MEMORY_SHARE = 1 / 4
 /** Misses between two looks at the clock, for a period whose rate has fallen so far that it samples nothing. */
@@ -37,9 +38,8 @@ export class Sample implements ReadListener, WriteListener {
   readonly #counts: Pick<Counts, 'localHits'>[] = []
   #hitsBefore = 0
   #misses = 0
-  #spent = 0
-  /** The budget may run out once so much has been spent. */
-  #affordable = 0
+  #budget = 0
+  /** What had been earned when the budget was last renewed. */
   #earned = 0
   #sampledAt = 0
   #readsWhenSampled = 0
@@ -85,7 +85,7 @@ export class Sample implements ReadListener, WriteListener {
     const now = this.parts.clock.now()
     const period = this.#periodAt(now)
     period.stored(hash, now)
-    this.threshold = period.threshold
+    this.#pay(period, now)
   }
 
   ended(id: KeyId): void {
@@ -97,7 +97,10 @@ export class Sample implements ReadListener, WriteListener {
     if (period === undefined) return
     period.totals.writes++
     const hash = hashOf(id)
-    if (hash < this.threshold) period.wrote(hash, this.parts.clock.now())
+    if (hash >= this.threshold) return
+    const now = this.parts.clock.now()
+    period.wrote(hash, now)
+    this.#pay(period, now)
   }
 
   cleared(): void {
@@ -110,7 +113,7 @@ export class Sample implements ReadListener, WriteListener {
     this.#period = this.#previous = undefined
     this.threshold = HASHES
     this.#hitsBefore += this.#hits
-    this.#misses = this.#spent = this.#earned = this.#readsWhenSampled = 0
+    this.#misses = this.#earned = this.#readsWhenSampled = 0
   }
 
   /** What `tiercel advise` needs of this instance. */
@@ -138,24 +141,29 @@ export class Sample implements ReadListener, WriteListener {
     period.read(hash, now, entry, outcome)
     this.#sampledAt = now
     this.#readsWhenSampled = this.#hits + this.#misses
-    if (++this.#spent >= this.#affordable) this.#review(period, now)
+    this.#pay(period, now)
+  }
+
+  #pay(period: Period, now: number): void {
+    if (--this.#budget <= 0) this.#renewBudget(period, now)
     this.threshold = period.threshold
   }
 
-  #review(period: Period, now: number): void {
-    const { most, perMs, perHit, perMiss, afterFall } = BUDGET
-    const earned = (now - period.startedAt) * perMs + this.#hits * perHit + this.#misses * perMiss
-    const balance = Math.min(most, earned - this.#earned)
-    if (balance < afterFall / 2) period.lowerRate()
+  #renewBudget(period: Period, now: number): void {
+    const { perMs, perHit, perMiss, perWrite } = EARNED
+    const byTraffic = this.#hits * perHit + this.#misses * perMiss + period.totals.writes * perWrite
+    const earned = (now - period.startedAt) * perMs + byTraffic
+    const balance = Math.min(BUDGET.most, earned - this.#earned)
+    if (balance < BUDGET.least) period.lowerRate()
     this.#earned = earned
-    this.#affordable = this.#spent + Math.max(balance, afterFall)
+    this.#budget = Math.max(balance, BUDGET.least)
   }
 
   #periodAt(now: number): Period {
     this.#age(now)
     if (this.#period !== undefined) return this.#period
     this.#period = this.#newPeriod(now)
-    this.#affordable = BUDGET.most
+    this.#budget = BUDGET.first
     return this.#period
   }
 
