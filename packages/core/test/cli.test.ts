@@ -136,8 +136,7 @@ describe('with a fleet', () => {
       expect(result).toEqual({ status: 2, stdout: '', stderr })
     }
     expect((await text('invalidate', 'users', '1')).stdout).toBe('delivered\n')
-    await cache.tiercel.close()
-    expect(await text('caches')).toMatchObject({ status: 2 })
+    expect((await json('caches')).caches.map(({ name }) => name)).toEqual(['products', 'users'])
   })
 
   test('a misspelt namespace is refused, and one whose instances are all away is not', async () => {
@@ -156,6 +155,19 @@ describe('with a fleet', () => {
     expect((await json('inspect', '--namespace=chekout')).note).toContain('did you mean "checkout"?')
     for (const args of commands.slice(1, 3))
       expect(await json(...args, '--namespace=checkout')).toEqual({ delivery: 'delivered' })
+  })
+
+  test('a cache of release 0.1.0, which records no settings, is known', async () => {
+    await fleet.client.set(`{${fleet.namespace}}:tag:crows`, '1 0')
+    expect((await json('caches')).caches).toEqual([{ name: 'rows', instances: [] }])
+    expect(await json('invalidate', 'rows', '1')).toEqual({ delivery: 'delivered' })
+  })
+
+  test('inspect needs no permission for PUBSUB', async () => {
+    await fleet.caches(2, 'rows', { loader })
+    await fleet.client.acl('SETUSER', 'limited', 'on', '>pw', '~*', '&*', '+@all', '-pubsub')
+    const url = fleet.deployment.nodes[0].url.replace('//', '//limited:pw@')
+    expect(await json('inspect', '--redis', url)).toMatchObject({ status: 'ok', instances: 2 })
   })
 
   test('a mode holds for new instances, and can be handed back to the policy', async () => {

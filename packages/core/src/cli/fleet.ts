@@ -5,12 +5,12 @@ import { check, label } from '../runtime/options.js'
 import { ask, reportsOn } from './ask.js'
 import { UsageError } from './command.js'
 import { nearest } from './nearest.js'
-import { readSettings, recordedCaches, recordedNamespaces } from './recorded.js'
+import { isRecorded, recordedCaches, recordedNamespaces } from './recorded.js'
 import { counted } from './text.js'
 
 /*
- * The fleet knows a cache if a living instance has it, or Redis has its settings. A mode that was chosen for it keeps it
- * known: a cache in bypass renews no settings, and must not be left there for want of a name.
+ * The fleet knows a cache if a living instance has it, or Redis has a record of it. A mode that was chosen for it keeps it
+ * known: a cache in bypass renews no record, and must not be left there for want of a name.
  */
 
 export interface KnownCache {
@@ -48,7 +48,7 @@ export async function survey(tiercel: Tiercel): Promise<Survey> {
 /** Refuses a cache that the fleet does not know. */
 export async function requireCache(tiercel: Tiercel, cache: string): Promise<void> {
   check('CACHE', 'the name', label, cache)
-  if ((await readSettings(Instance.redisOf(tiercel), cache)).length > 0) return
+  if (await isRecorded(Instance.redisOf(tiercel), cache)) return
   const names = (await survey(tiercel)).caches.map(({ name }) => name)
   if (names.includes(cache)) return
   if (names.length === 0) throw new UsageError(await describeEmpty(tiercel))

@@ -63,6 +63,8 @@ ${CONNECTION_HELP}`,
 async function inspectFleet(tiercel: Tiercel): Promise<Output> {
   const { router, keyspace, stamps } = Instance.redisOf(tiercel)
   const { answers, commandSubscriptions } = await ask(tiercel, { about: 'stats' })
+  // A command that is refused below would make it `degraded`.
+  const { status } = tiercel.health()
   const counting = [router.isCluster ? 'SHARDNUMSUB' : 'NUMSUB', keyspace.events]
   // The documented permissions include neither PUBSUB nor, necessarily, INFO.
   const listeners = await router
@@ -94,7 +96,7 @@ async function inspectFleet(tiercel: Tiercel): Promise<Output> {
   const overview = {
     namespace: tiercel.namespace,
     note,
-    status: tiercel.health().status,
+    status,
     instances: listeners ? listeners[1] - commandSubscriptions : answers.length,
     epoch: stamps.epoch,
     tick: stamps.tick,

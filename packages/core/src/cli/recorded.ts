@@ -1,4 +1,5 @@
 import type { Breaker } from '../client/breaker.js'
+import { cacheTag } from '../keys/tags.js'
 import { realClock } from '../runtime/clock.js'
 import type { RedisAccess } from '../store/redis/access.js'
 
@@ -7,7 +8,7 @@ import type { RedisAccess } from '../store/redis/access.js'
 /** `SCAN` walks all of a server's keys, which may be many millions. */
 const SCAN_FOR = 3000
 const KEYS_PER_SCAN = 2000
-const SETTINGS_KEY = /^\{([^{}]+)\}:settings:([^:]+)$/
+const TAG_KEY = /^\{([^{}]+)\}:tag:c[^:]+$/
 
 export interface Listing {
   readonly names: string[]
@@ -22,24 +23,33 @@ export async function readSettings({ router, keyspace }: RedisAccess, cache: str
   return settings.filter((setting) => !setting.startsWith('wrote:'))
 }
 
+/** Whether some instance has used the cache lately. Redis may have evicted either sign of that. */
+export async function isRecorded(redis: RedisAccess, cache: string): Promise<boolean> {
+  const key = tagKey(redis, cache)
+  const hasTag = await redis.router.send(key, (to) => to.call<number>('exists', [key]))
+  return hasTag === 1 || (await readSettings(redis, cache)).length > 0
+}
+
 export async function recordedCaches(redis: RedisAccess): Promise<Listing> {
-  const start = redis.keyspace.home('settings', '')
-  const home = await redis.router.locate(start)
-  const { names: keys, isComplete } = await scan(home, `${literally(start)}*`)
-  const names = keys.map((key) => unescapeName(key.slice(start.length)))
-  const settings = await Promise.all(names.map((name) => readSettings(redis, name)))
-  return { names: names.filter((_, index) => settings[index]?.length), isComplete }
+  const start = tagKey(redis, '')
+  const { names: keys, isComplete } = await scan(await redis.router.locate(start), `${literally(start)}*`)
+  return { names: keys.map((key) => unescapeName(key.slice(start.length))), isComplete }
+}
+
+/** Every sync keeps this key. Release 0.1.0 leaves no other sign of a cache that is on its defaults. */
+function tagKey({ keyspace }: RedisAccess, cache: string): string {
+  return keyspace.home('tag', cacheTag(cache))
 }
 
 /** The other namespaces with the same key prefix. */
-export async function recordedNamespaces({ router, keyspace }: RedisAccess): Promise<string[]> {
-  const own = keyspace.home('settings', '')
+export async function recordedNamespaces(redis: RedisAccess): Promise<string[]> {
+  const own = tagKey(redis, '')
   const prefix = own.slice(0, own.lastIndexOf('{'))
   const found = await Promise.all(
-    router.primaries.map((node) => scan(node, `${literally(prefix)}{*}:settings:*`)),
+    redis.router.primaries.map((node) => scan(node, `${literally(prefix)}{*}:tag:c*`)),
   )
   const keys = found.flatMap(({ names }) => names).filter((key) => !key.startsWith(own))
-  const names = keys.flatMap((key) => SETTINGS_KEY.exec(key.slice(prefix.length))?.[1] ?? [])
+  const names = keys.flatMap((key) => TAG_KEY.exec(key.slice(prefix.length))?.[1] ?? [])
   return [...new Set(names)].map(unescapeName).sort()
 }
 
