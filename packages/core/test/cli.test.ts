@@ -126,6 +126,7 @@ describe('with a fleet', () => {
       ['invalidate', '--all'],
       ['inspect', '1'],
       ['mode', 'bypass'],
+      ['advise'],
       ['watch'],
       ['top'],
     ]
@@ -147,6 +148,7 @@ describe('with a fleet', () => {
       ['caches'],
       ['invalidate', '--tag', 'a'],
       ['invalidate', 'rows', '1'],
+      ['advise'],
       ['watch'],
       ['top'],
     ]

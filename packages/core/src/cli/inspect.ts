@@ -34,7 +34,7 @@ const PRIMARIES: Column<Primary>[] = [
 ]
 
 export const inspect: Command = {
-  summary: "show a namespace's health, or what each tier holds for a key, and why",
+  summary: "show a namespace's health, or what each tier holds for a key",
   help: `Usage: tiercel inspect [CACHE KEY]
 
 ${KEY_HELP}

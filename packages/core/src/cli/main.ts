@@ -1,4 +1,5 @@
 import { toError } from '../runtime/reporter.js'
+import { advise } from './advise.js'
 import { caches } from './caches.js'
 import { type Command, toJson, toText, UsageError } from './command.js'
 import { follow } from './follow.js'
@@ -10,7 +11,7 @@ import { top } from './top/command.js'
 import { watch } from './watch/command.js'
 
 const COMMANDS = new Map<string, Command>(
-  Object.entries({ caches, top, watch, inspect, invalidate, mode, follow, simulate }),
+  Object.entries({ caches, top, watch, inspect, invalidate, mode, follow, advise, simulate }),
 )
 const COMMON = '  --json             print JSON\n  --help'
 const HELP = `Usage: tiercel COMMAND [options]
