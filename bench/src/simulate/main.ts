@@ -35,7 +35,7 @@ function predict(workload: Workload): Figures {
 async function measure({ requests, maxSize, life, loadMs, isAlone }: Workload): Promise<Figures> {
   await using redis = await startRedis()
   const instances = isAlone
-    ? [createTiercel()]
+    ? [createTiercel({ redis: false })]
     : await Promise.all(range(INSTANCES).map(() => instanceOn(redis.url)))
   let loads = 0
   const loader = (key: string): Promise<string> => {

@@ -75,12 +75,64 @@ interface Life {
   loads: number
 }
 
+/** A read by one instance, or an invalidation, which reaches `ALL`. */
+interface Step {
+  readonly id: string
+  readonly localId: number
+  readonly now: number
+  readonly instance: number
+  /** What jitter leaves of a life that starts now. */
+  readonly share: number
+  readonly heldUntil: number
+}
+
+const ALL = -1
+
+/** Small integers are the fastest keys. In a tier of 100,000 entries, one miss in 40,000 will pass for a hit. */
+const shorten = (digest: string): number =>
+  digest.charCodeAt(0) |
+  (digest.charCodeAt(1) << 8) |
+  (digest.charCodeAt(2) << 16) |
+  (digest.charCodeAt(3) << 24)
+
+/** The entry that a local miss would get, from Redis or from a load. */
+function readRedis(life: Life, { id, now, instance, share, heldUntil }: Step): Entry | undefined {
+  if (instance === ALL) return void life.redis?.delete(id)
+  const found = life.redis?.get(id, now)
+  if (found !== undefined) return found
+  const entry = { weight: 1, until: Math.min(now + life.ms * share, heldUntil) }
+  life.redis?.set(id, entry, now)
+  life.loads++
+  return entry
+}
+
+function runTrial(trial: Trial, steps: readonly Step[], entries: readonly (Entry | undefined)[]): void {
+  const { maxSize, eviction, tiers } = trial
+  steps.forEach(({ localId, now, instance }, index) => {
+    const entry = entries[index]
+    if (entry === undefined) {
+      for (const tier of tiers) tier?.delete(localId)
+      return
+    }
+    tiers[instance] ??= createBoundedMap({ maxSize, eviction, onEvict: ignore })
+    const tier = tiers[instance]
+    const copy = tier.get(localId)
+    if (copy !== undefined && now < copy.until) return
+    if (copy !== undefined) tier.delete(localId)
+    tier.set(localId, entry)
+    trial.misses++
+  })
+}
+
+function ignore(): void {}
+
 /** One cache of a fleet, under every setting at once. Loads and invalidations take no time. */
 export class Model {
   reads = 0
   writes = 0
   readonly #lives: readonly Life[]
   readonly #holdOffs = new Expiring()
+  readonly #steps: Step[] = []
 
   constructor(private readonly settings: Settings) {
     this.#lives = settings.lives.map(({ name, ms }) => ({
@@ -98,37 +150,28 @@ export class Model {
   read(id: string, now: number, instance: number, chance: number): void {
     this.reads++
     const heldUntil = this.#holdOffs.get(id, now)?.until ?? Number.POSITIVE_INFINITY
-    for (const life of this.#lives) {
-      let entry = life.redis?.get(id, now)
-      if (entry === undefined) {
-        const until = Math.min(now + life.ms * (1 - this.settings.jitter * chance), heldUntil)
-        entry = { weight: 1, until }
-        life.redis?.set(id, entry, now)
-        life.loads++
-      }
-      for (const trial of life.trials) {
-        trial.tiers[instance] ??= createBoundedMap({ ...trial, onEvict() {} })
-        const tier = trial.tiers[instance]
-        const copy = tier.get(id)
-        if (copy !== undefined && now < copy.until) continue
-        if (copy !== undefined) tier.delete(id)
-        tier.set(id, entry)
-        trial.misses++
-      }
-    }
+    const share = 1 - this.settings.jitter * chance
+    this.#steps.push({ id, localId: shorten(id), now, instance, share, heldUntil })
   }
 
   invalidate(id: string, now: number): void {
     const { holdOff } = this.settings
     if (holdOff > 0) this.#holdOffs.set(id, { weight: 1, until: now + holdOff }, now)
-    for (const { redis, trials } of this.#lives) {
-      redis?.delete(id)
-      for (const { tiers } of trials) for (const tier of tiers) tier?.delete(id)
+    this.#steps.push({ id, localId: shorten(id), now, instance: ALL, share: 0, heldUntil: 0 })
+  }
+
+  /** Runs the steps so far through one trial after another, whose tables thus stay in the processor's cache. */
+  catchUp(): void {
+    const steps = this.#steps.splice(0)
+    for (const life of this.#lives) {
+      const entries = steps.map((step) => readRedis(life, step))
+      for (const trial of life.trials) runTrial(trial, steps, entries)
     }
   }
 
   /** By size, then life, then eviction. */
   outcomes(): Outcome[] {
+    this.catchUp()
     const { sizes } = this.settings
     const outcomes = this.#lives.flatMap(({ name, redis, trials, loads }) =>
       trials.map(({ maxSize, eviction, misses }) => {

@@ -13,6 +13,7 @@ export interface ReplayOptions extends Settings {
   readonly sets: 'auto' | 'fills' | 'writes'
 }
 
+const BATCH = 50_000
 const MOST_ENTITIES = 100
 const LONGEST_ENTITY = 200
 const SAMPLED_KEYS = 100_000
@@ -39,7 +40,7 @@ export class Replay {
   }
 
   take(access: Access, now: number): void {
-    if (++this.#steps % 128 === 0) refuseIfOutOfMemory()
+    if (++this.#steps % BATCH === 0) this.#catchUp()
     const { operation, life } = access
     const { sets, isTimed } = this.options
     const ids = this.#parts.idsOf(access)
@@ -65,6 +66,13 @@ export class Replay {
       this.#crowdedOut > NOTABLE * reads &&
         `there are more than ${MOST_ENTITIES} entities, so ${this.#crowdedOut} reads count only for the whole log`,
     ].filter((warning) => warning !== false)
+  }
+
+  #catchUp(): void {
+    for (const model of [this.whole, ...this.entities.values()]) {
+      model.catchUp()
+      refuseIfOutOfMemory()
+    }
   }
 
   #read(access: Access, id: string, now: number): void {
