@@ -11,6 +11,7 @@ export {
   type Question,
   readSerial,
   type Serial,
+  type Wait,
 } from './bus/message.js'
 export { type FeedRedis, REDIS } from './feed/host.js'
 export { brand } from './runtime/brand.js'

@@ -23,7 +23,7 @@ import { Trust } from '../local/trust.js'
 import { Entries } from '../read/entries.js'
 import type { Load } from '../read/load.js'
 import { LocalState } from '../read/local-state.js'
-import { MissStreak } from '../read/miss-streak.js'
+import { MissRate } from '../read/miss-rate.js'
 import type { LoadParts } from '../read/parts.js'
 import { Reader } from '../read/reader.js'
 import { InProgress } from '../runtime/in-progress.js'
@@ -147,7 +147,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
   const source: Source = redis ? (request) => pending()?.load(request, loaders) ?? loaders(request) : loaders
 
   const own = { where, policy, clock, counts, reporter, entries, state, store }
-  const [redisTimeout, misses] = [shared.timeout, new MissStreak()]
+  const [redisTimeout, misses] = [shared.timeout, new MissRate()]
   const reading = {
     ...own,
     party,
@@ -167,6 +167,7 @@ export function assemble(name: string, policy: ResolvedPolicy, shared: Shared): 
     entries,
     state,
     store,
+    tags,
     loadTimeout,
     reader,
     invalidator,

@@ -135,6 +135,7 @@ export class Router {
 
   /** To the farthest primary, in milliseconds. */
   get roundTrip(): number {
+    if (this.#single !== undefined) return this.#single.connection?.roundTrip ?? 0
     return Math.max(0, ...this.primaries.map(({ connection }) => connection?.roundTrip ?? 0))
   }
 

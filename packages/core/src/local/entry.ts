@@ -54,6 +54,8 @@ export class LocalEntry {
   hits = 0
   /** Of its id, for the sample of keys. It is 0 until the first hit. */
   hash = 0
+  /** Set while Redis has yet to say whether it took the same value. */
+  isUnconfirmed = false
   details: EntryDetails | undefined = undefined
   promise: Promise<unknown> | undefined = undefined
 

@@ -87,6 +87,17 @@ export class LocalTier {
     memory.enforce()
   }
 
+  /** No read may have it until `confirm`. */
+  putUnconfirmed(entry: LocalEntry): void {
+    entry.isUnconfirmed = true
+    this.put(entry)
+  }
+
+  confirm(entry: LocalEntry, isKept: boolean): void {
+    entry.isUnconfirmed = false
+    if (!isKept && this.peek(entry.id) === entry) this.remove(entry.id, 'remote')
+  }
+
   /** Removes one entry, to make room. */
   evict(): void {
     ;(this.#absent?.size ? this.#absent : this.#store).evict()

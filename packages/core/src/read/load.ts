@@ -7,25 +7,17 @@ import { type Address, splitId } from '../keys/address.js'
 import type { KeyId } from '../keys/key.js'
 import { ANY_TAG, NO_TAGS } from '../keys/tags.js'
 import type { LocalEntry } from '../local/entry.js'
-import { realClock } from '../runtime/clock.js'
-import { backoff, outside, pause } from '../runtime/timers.js'
+import { outside } from '../runtime/timers.js'
 import { LoadBatch } from '../source/load-batch.js'
 import { type LoadRequest, loadersFor, ownLoader, type SourceCall } from '../source/source.js'
 import type { Lease } from '../store/lease.js'
-import {
-  AWAY,
-  type FillResult,
-  type Found,
-  MISSING,
-  type ReadRequest,
-  type ReadResult,
-  Seen,
-  UNSETTLED,
-} from '../store/store.js'
+import { AWAY, type Found, type ReadRequest, type ReadResult, Seen } from '../store/store.js'
 import { Answers, REFRESH_BACKOFF } from './answers.js'
-import { type Call, carries, givenTags, isCovered, isOlder, meets, refreshCall } from './call.js'
+import { type Call, carries, givenTags, isCovered, meets, refreshCall } from './call.js'
+import { type Claimant, claim } from './claim.js'
 import type { Draft } from './entries.js'
 import { Fence } from './fence.js'
+import { type Filler, type FillOutcome, fill } from './fill.js'
 import { isShared, type LoadParts, type Purpose } from './parts.js'
 import type { Interruptible } from './running-loads.js'
 import { Turns } from './turns.js'
@@ -35,40 +27,24 @@ import type { Waiter, Waiters } from './waiters.js'
  * A load is one attempt to get one key's value, for everyone who waits for it. It goes through four steps:
  *
  *   read   ask Redis for an entry, and serve it if it will do
- *   claim  take the key's lease, or wait for whoever has it and read again
+ *   claim  take the key's lease, or wait for whoever has it and read again (claim.ts)
  *   load   ask the source
- *   fill   store the value in Redis under the lease, and then in the local tier
+ *   fill   store the value in Redis under the lease, and in the local tier (fill.ts)
  *
  * Its `Fence` keeps an old value out, and its `Answers` deal with those who wait.
  */
 
-export interface FillOutcome {
-  /** `undefined` if Redis was not asked. */
-  readonly result: FillResult | undefined
-  /** False if an invalidation may have come since the load began. */
-  readonly wasCurrent: boolean
-}
-
-/** A batch that needs other keys of its own cache holds leases itself, for which another instance's batch may be waiting. */
-const BATCH_PATIENCE = 1000
-const FIRST_POLL = 4
-const SLOWEST_POLL = 50
-/** After waiting for so many leases that came to nothing, a load goes ahead without one. */
-const MOST_FRUITLESS = 2
-/** After rejecting so many entries in a row, a load claims whatever is there. */
-const MOST_REJECTED = 3
-/** On a slow link, the fill of more bytes than this may outlast `redisTimeout` without failing. */
-const LARGE = 8192
-
-export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Dependencies>, Interruptible {
+export class Load
+  implements Address, ReadRequest, Claimant, Filler, LoadRequest, InnerLoad<Dependencies>, Interruptible
+{
   sourceCall: SourceCall | undefined
   readonly askedAt: number
   /** Whether it has found another instance loading the key. */
   wasHeld = false
+  unconfirmed: (() => void)[] | undefined = undefined
+  readonly fence: Fence
+  readonly answers: Answers
   readonly #parts: LoadParts
-  readonly #purpose: Purpose
-  readonly #fence: Fence
-  readonly #answers: Answers
   #call: Call | undefined
   #batch: LoadBatch | undefined
   #context: AsyncResource | undefined
@@ -82,13 +58,12 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     readonly id: KeyId,
     readonly key: unknown,
     readonly scope: string | undefined,
-    purpose: Purpose,
+    readonly purpose: Purpose,
     /** As its first caller gave it. `#call` gains the tags of the entry that it replaces. */
     readonly call: Call | undefined,
   ) {
     const { state, policy } = parts
     this.#parts = parts
-    this.#purpose = purpose
     this.#call = call
     this.askedAt = parts.clock.now()
     const mayRegister = isShared(purpose) ? state.mayShare(id) : state.mayKeep(id)
@@ -99,8 +74,8 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
       isShared(purpose) &&
       call?.minVersion === undefined &&
       !parts.isShadow
-    this.#fence = new Fence(parts, this)
-    this.#answers = new Answers(parts, purpose, this.#fence, mayStandBy)
+    this.fence = new Fence(parts, this)
+    this.answers = new Answers(parts, purpose, this.fence, mayStandBy)
   }
 
   /** Refreshes an entry in the background, unless that is under way. */
@@ -123,58 +98,64 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   read(isCounted: boolean, isAwaited = false): void {
     const { state, store, outbox, policy, misses, mayExist, batches } = this.#parts
     this.#isUncounted = isCounted
-    if (this.#purpose !== 'lookup') {
+    if (this.purpose !== 'lookup') {
       const loaders = loadersFor(this.#call, policy)
       if (loaders?.batchLoader !== undefined) this.#batch = isAwaited ? new LoadBatch() : batches.enter()
       const needsContext = loaders !== policy || (policy.loader ?? policy.fallback) !== undefined
-      if (needsContext && this.#purpose !== 'refresh') this.#context = new AsyncResource('tiercel')
-      if (this.#answers.standby !== undefined && this.#purpose !== 'refresh')
+      if (needsContext && this.purpose !== 'refresh') this.#context = new AsyncResource('tiercel')
+      if (this.answers.standby !== undefined && this.purpose !== 'refresh')
         this.#standBy(state.local.peekUnended(this.id))
       if (this.#call?.tags !== undefined && !store.keepsEntries)
         this.#keepTagsOf(state.local.peekUnended(this.id))
     }
     const mayClaimFirst =
-      misses.isLong && this.#purpose !== 'lookup' && !this.#answers.standby?.entry && !mayExist
-    if (this.#purpose === 'direct') void this.#load(false)
-    else if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.#load(true))
+      misses.favoursClaim(store, state.running.size) &&
+      this.purpose !== 'lookup' &&
+      !this.answers.standby?.entry &&
+      !mayExist
+    if (this.purpose === 'direct') void this.load(false)
+    else if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.load(true))
     else if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
-    else if (mayClaimFirst) void this.#claim(MISSING)
+    else if (mayClaimFirst) void claim(this.#parts, this, undefined)
     else store.read(this)
   }
 
   sent(at: number): void {
-    this.#fence.state = 'reading'
-    this.#fence.startedAt = at
+    this.fence.state = 'reading'
+    this.fence.startedAt = at
   }
 
   answer(found: ReadResult): void {
-    // A new instance learns of the fleet's mode while its first reads are on their way.
-    const { mode } = this.#parts.state
-    const isOff =
-      mode === 'bypass' || (mode === 'shadow' && !this.#parts.isShadow && this.waiters.readers > 0)
-    const result = isOff ? AWAY : found
+    const result = this.#isTurnedOff ? AWAY : found
     // Redis no longer has the entry, so an invalidation of our standby may be on its way.
     const isGone = result.status === 'missing' || result.status === 'junk'
-    if (isGone && this.#parts.store.keepsEntries) this.#answers.standby?.withdraw()
+    if (isGone && this.#parts.store.keepsEntries) this.answers.standby?.withdraw()
     // A plain hit is served here, without a promise of its own.
     const isPlain = result.status === 'fresh' && result.entry.metadata.tags.length === 0
     const isAnyEntry = this.#call?.minVersion === undefined && carries(NO_TAGS, this.#call)
     if (isPlain && isAnyEntry && this.#parts.policy.tags === undefined) {
       const entry = this.#decode(result)
       if (entry !== undefined && result.now < entry.expiresAt) this.#serve(entry)
-      else void this.#claim({ ...result, status: entry === undefined ? 'invalid' : 'expired' })
-    } else void this.#claim(result)
+      else void claim(this.#parts, this, { ...result, status: entry === undefined ? 'invalid' : 'expired' })
+    } else void claim(this.#parts, this, result)
+  }
+
+  /** A new instance learns of the fleet's mode while its first reads are on their way. */
+  get #isTurnedOff(): boolean {
+    const { state, isShadow } = this.#parts
+    return state.mode === 'bypass' || (state.mode === 'shadow' && !isShadow && this.waiters.readers > 0)
   }
 
   /** Serves the entry if it will do, or else keeps it as the standby if it will do for that. */
-  async #consider(found: Found): Promise<'served' | 'away' | 'rejected'> {
+  async consider(found: Found): Promise<'served' | 'away' | 'rejected'> {
+    if (this.#isTurnedOff) return 'away'
     const { store, outbox } = this.#parts
     const { status, entry: stored } = found
-    this.#answers.standby?.withdraw()
+    this.answers.standby?.withdraw()
     const entry = status !== 'invalid' && meets(stored.version, this.#call) ? this.#decode(found) : undefined
     if (entry === undefined) return 'rejected'
     // The entry that replaces this one must carry the tags that it was given.
-    if (this.#purpose === 'refresh') this.#call = refreshCall(stored.metadata, this.#call)
+    if (this.purpose === 'refresh') this.#call = refreshCall(stored.metadata, this.#call)
     if (!carries(entry.tags, this.#call)) {
       this.#keepTagsOf(entry)
       return 'rejected'
@@ -182,9 +163,10 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
     if (entry.tags.length > 0) {
       if (outbox.coversTags(entry.tags)) return 'away'
       if (this.#parts.tags.isBeingWritten(entry.tags)) return 'rejected'
-      this.#fence.watch(entry.tags)
-      const holds = await store.tagsHold(stored, entry.tags)
-      if (holds !== true) this.#fence.watch(NO_TAGS)
+      this.fence.watch(entry.tags)
+      const holding = store.tagsHold(stored, entry.tags)
+      const holds = holding === true || (await holding)
+      if (holds !== true) this.fence.watch(NO_TAGS)
       if (holds !== true) return holds === undefined ? 'away' : 'rejected'
     }
     if (status === 'due' && this.waiters.isEmpty) return 'rejected'
@@ -215,79 +197,18 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   #serve(entry: LocalEntry): void {
     this.#parts.misses.hit()
     if (this.#isUncounted) this.#parts.counts.redisHits++
-    this.#answers.settle(entry, 'redis')
+    this.answers.settle(entry, 'redis')
     this.end(entry)
   }
 
   // 2. Claim
 
-  async #claim(first: ReadResult): Promise<unknown> {
-    const { store, clock, policy, counts, misses, mayExist, redisTimeout } = this.#parts
-    const began = realClock.now()
-    const holders: string[] = []
-    let result: ReadResult | undefined = first
-    let seen: string = Seen.nothing
-    for (let attempt = 0, rejected = 0; ; attempt++) {
-      if (result?.entry !== undefined) {
-        seen = ++rejected < MOST_REJECTED ? result.entry.id : Seen.anything
-        const outcome = await this.#consider(result)
-        if (outcome === 'served') return
-        if (outcome === 'away') result = AWAY
-      } else if (result?.status === 'junk') seen = Seen.anything
-      if (this.#purpose === 'lookup') {
-        // To a loader, this is no proof that the key has no value.
-        if (result === UNSETTLED || result === AWAY) this.#fence.unregister()
-        return this.#answerNothing()
-      }
-      if (result?.status === 'away') return this.#load(false)
-      if (
-        attempt === 0 &&
-        mayExist !== undefined &&
-        first.status === 'missing' &&
-        !(await mayExist(this.id))
-      ) {
-        counts.filtered++
-        return this.#answerNothing()
-      }
-
-      this.sent(clock.now())
-      const claim = await store.claim(this.id, seen)
-      result = claim.kind === 'filled' ? claim.result : undefined
-      if (result !== undefined) continue
-      if (claim.kind === 'granted') {
-        if (seen === Seen.nothing) misses.miss()
-        this.#fence.take(claim.lease)
-      } else misses.reset()
-      const isOthers = claim.kind === 'held' || claim.kind === 'marked'
-      if (isOthers && this.#purpose === 'refresh' && this.waiters.isEmpty) return this.end()
-      if (claim.kind === 'marked' && policy.doubleDelete > 0) this.#fence.isRecent = true
-      if (claim.kind === 'held' && claim.holder !== holders.at(-1)) holders.push(claim.holder)
-      this.wasHeld = claim.kind === 'held'
-      const waited = realClock.now() - began
-      // A slow Redis has had its share of this read's time.
-      if (claim.kind !== 'held' || holders.length > MOST_FRUITLESS || waited >= this.#patience)
-        return this.#load(waited < redisTimeout / 2 || !store.keepsEntries)
-      this.takeBatch()?.leave()
-      await pause(backoff(attempt, FIRST_POLL, SLOWEST_POLL))
-    }
-  }
-
-  /** For how long it waits for another's lease. */
-  get #patience(): number {
-    const { party, policy, isShadow } = this.#parts
-    if (isShadow) return 0
-    const isForBatch = this.waiters.callers?.some(
-      ({ loader }) => loader?.cache === party && loader.loads.length > 1,
-    )
-    return isForBatch ? Math.min(BATCH_PATIENCE, policy.loadTimeout) : policy.loadTimeout
-  }
-
   /** Claims without waiting for another's lease. */
   async #claimNow(seen: string): Promise<boolean> {
     const { store, outbox } = this.#parts
     const claim =
-      this.#fence.isRegistered && !outbox.covers(this.id) ? await store.claim(this.id, seen) : undefined
-    if (claim?.kind === 'granted') this.#fence.take(claim.lease)
+      this.fence.isRegistered && !outbox.covers(this.id) ? await store.claim(this.id, seen) : undefined
+    if (claim?.kind === 'granted') this.fence.take(claim.lease)
     return claim?.kind === 'granted'
   }
 
@@ -301,14 +222,14 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
 
   /** Takes the lease that a write has left, for a value that dates from `startedAt`. */
   adopt(lease: Lease, startedAt: number): void {
-    this.#fence.take(lease)
-    this.#fence.start(startedAt)
+    this.fence.take(lease)
+    this.fence.start(startedAt)
   }
 
-  #answerNothing(): void {
+  answerNothing(): void {
     if (this.#isUncounted) this.#parts.counts.misses++
     this.end()
-    this.#answers.settle(undefined, 'source')
+    this.answers.settle(undefined, 'source')
   }
 
   // 3. Load
@@ -317,15 +238,15 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   async reload(mayClaim: boolean): Promise<FillOutcome | undefined> {
     this.#context = new AsyncResource('tiercel')
     if (mayClaim) await this.#claimNow(Seen.everything)
-    return this.#load(true)
+    return this.load(true)
   }
 
-  async #load(isPatient: boolean): Promise<FillOutcome | undefined> {
+  async load(isPatient: boolean): Promise<FillOutcome | undefined> {
     const { counts, entries, source } = this.#parts
     if (this.#isUncounted) counts.misses++
-    else if (this.#purpose === 'refresh' || this.#purpose === 'reload') counts.refreshes++
+    else if (this.purpose === 'refresh' || this.purpose === 'reload') counts.refreshes++
     this.#isUncounted = false
-    this.#fence.state = 'waiting'
+    this.fence.state = 'waiting'
     this.#watchKnownTags()
     try {
       const turn = this.#turns?.take(this)
@@ -334,7 +255,7 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
         await turn
       }
       const value = await source(this)
-      return await this.fill(entries.draft(this, value, this.#call, this.#fence.named), isPatient)
+      return await this.fill(entries.draft(this, value, this.#call, this.fence.named), isPatient)
     } catch (error) {
       await this.#fail(error)
       return undefined
@@ -343,109 +264,82 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
 
   // 4. Fill
 
-  /** Stores the value and ends the load. Unless `isPatient`, its callers do not wait for Redis to confirm that. */
-  async fill(given: Draft, isPatient = true): Promise<FillOutcome> {
-    const { store, entries, clock, policy, counts, redisTimeout } = this.#parts
-    const [fence, answers] = [this.#fence, this.#answers]
-    const now = clock.now()
-    const draft = fence.derive(given, now)
-    if (this.#purpose === 'set') fence.checkStamp(draft.metadata.tags)
-    if (fence.learn(draft.metadata.tags)) answers.sendGuestsAway()
-    const { lease, unfencedUntil } = fence
-    const startedAt = Math.min(fence.startedAt, fence.dependencies?.startedAt ?? now)
-    const entry = entries.ofDraft(this, draft, now, startedAt, lease?.holdUntil ?? unfencedUntil)
-    fence.isSkipped ||= draft.life <= 0 || isOlder(draft.version, this.#call?.minVersion)
-    const isWanted = !fence.isSkipped
-    let result: FillResult | undefined
-    if (isWanted && lease !== undefined) {
-      fence.lease = undefined
-      const filling = store.fill(lease, entries.contents(draft, lease, now))
-      const mayBeSlow = !isPatient || (isShared(this.#purpose) && draft.payload.length > LARGE)
-      const cancel = mayBeSlow ? answers.settleWithin(isPatient ? redisTimeout : 0, entry) : undefined
-      result = await filling
-      cancel?.()
-      answers.early = undefined
-    }
-
-    const wasCurrent = fence.isRegistered
-    const wasOvertaken = result === 'leaseGone' || result === 'tooOld' || (!result && fence.hasLostLease)
-    if (isWanted && wasOvertaken) counts.rejectedFills++
-    if (lease !== undefined) entry.shorten(lease.holdUntil)
-    // Without a reply, nobody knows whether the lease still stood.
-    if (result === 'away' || result === 'marked') entry.shorten(unfencedUntil)
-    const isStrong = policy.consistency === 'strong'
-    const needsLease = isWanted && (isStrong || this.#purpose === 'set')
-    if (wasOvertaken || (needsLease && result !== 'stored')) fence.unregister()
-    if (isStrong && result === 'marked') answers.sendGuestsAway()
-    answers.settle(entry, 'source')
-    if (!isWanted) fence.unregister()
-    this.end(entry)
-    return { result, wasCurrent }
+  fill(draft: Draft, isPatient = true): Promise<FillOutcome> {
+    return fill(this.#parts, this, draft, isPatient)
   }
 
   /** Its entry is kept only if no invalidation has come since the load was registered. */
   end(entry?: LocalEntry): void {
     const { local } = this.#parts.state
-    if (this.#fence.end() && entry !== undefined) local.put(entry)
+    const isKept = this.fence.end()
+    if (entry?.isUnconfirmed) local.confirm(entry, isKept)
+    else if (isKept && entry !== undefined) local.put(entry)
     else if (entry !== undefined) local.hotKeys.add(entry)
     this.takeBatch()?.leave()
-    this.#answers.standby?.close()
+    this.answers.standby?.close()
     this.#turns?.end(this)
+    if (this.unconfirmed !== undefined) for (const again of this.unconfirmed.splice(0)) again()
   }
 
   // Failure
 
   /** Its callers get their answer now. It keeps its lease and stays registered, so that a late value is stored. */
   timedOut(error: Error): void {
-    if (!isShared(this.#purpose)) return void this.#fail(error)
-    this.#answers.report(this, error)
-    this.#answers.hasTimedOut = true
+    if (!isShared(this.purpose)) return void this.#fail(error)
+    this.answers.report(this, error)
+    this.answers.hasTimedOut = true
     this.#turns?.end(this)
-    void this.#answers.fail(this, error)
+    void this.answers.fail(this, error)
   }
 
   #fail(error: unknown): Promise<void> {
     const { state, clock, counts, policy } = this.#parts
     if (this.#isUncounted) counts.misses++
-    if (this.#purpose === 'refresh' && this.waiters.isEmpty) {
+    if (this.purpose === 'refresh' && this.waiters.isEmpty) {
       const expiresAt = state.local.peek(this.id)?.expiresAt ?? Number.POSITIVE_INFINITY
       // The lease holds back the rest of the fleet.
-      this.#fence.giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
+      this.fence.giveUpLease(Math.min(REFRESH_BACKOFF, expiresAt - clock.now()))
     }
     this.dependencies?.close()
-    this.#answers.report(this, error)
+    this.answers.report(this, error)
     // The error may be an old row's, such as "not found".
-    if (this.#fence.state === 'loading' && this.#fence.learn(this.knownTags)) this.#answers.sendGuestsAway()
+    if (this.fence.state === 'loading' && this.fence.learn(this.knownTags)) this.answers.sendGuestsAway()
     // It will not hear of invalidations while a fallback runs.
     if (policy.fallback !== undefined) this.skip()
     this.end()
-    return this.#answers.fail(this, error)
+    return this.answers.fail(this, error)
   }
 
   #standBy(entry: LocalEntry | undefined): void {
     if (entry === undefined || !carries(entry.tags, this.#call)) return
-    this.#answers.standby?.offer(entry)
+    this.answers.standby?.offer(entry)
     this.#watchKnownTags()
   }
 
   #watchKnownTags(): void {
-    const [given, standing] = [this.#call?.tags, this.#answers.standby?.entry?.tags]
-    if (given ?? standing) this.#fence.watch([...(given ?? []), ...(standing ?? [])])
+    const [given, standing] = [this.#call?.tags, this.answers.standby?.entry?.tags]
+    if (given ?? standing) this.fence.watch([...(given ?? []), ...(standing ?? [])])
   }
 
   // Joining
 
   /** Whether a read that begins now may be given this load's answer. */
   mayJoin(call: Call | undefined, purpose: Purpose): boolean {
-    const isAlike = purpose === 'lookup' ? this.#purpose === purpose : isShared(this.#purpose)
-    if (!isAlike || (call !== undefined && !isCovered(call, this.#call)) || this.#fence.isAged) return false
+    const isAlike = purpose === 'lookup' ? this.purpose === purpose : isShared(this.purpose)
+    if (
+      !isAlike ||
+      this.unconfirmed !== undefined ||
+      (call !== undefined && !isCovered(call, this.#call)) ||
+      this.fence.isAged
+    )
+      return false
     if (ownLoader(call) === ownLoader(this.#call)) return true
     // Another's own loader may hang again, or be bound to a transaction that has lost our context in a callback.
     return !this.sourceCall?.isOverdue && !this.#parts.state.running.writing.has(this.id)
   }
 
   join(waiter: Waiter, caller: Caller | undefined): void {
-    this.#answers.add(waiter, caller)
+    this.answers.add(waiter, caller)
     // The loader will run again, for this caller.
     if (this.sourceCall?.isOverdue && this.hasContext) this.#context = new AsyncResource('tiercel')
     this.sourceCall?.joined(!waiter.isBackground, caller !== undefined)
@@ -454,7 +348,7 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   /** It has been started because `earlier` could not be joined. */
   succeed(earlier: Load): void {
     if (earlier.sourceCall?.isOverdue) earlier.abandon()
-    else if (earlier.#fence.state === 'loading' && earlier.#fence.isAged) {
+    else if (earlier.fence.state === 'loading' && earlier.fence.isAged) {
       earlier.#turns ??= new Turns(earlier)
       this.#turns = earlier.#turns
     }
@@ -463,58 +357,50 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   // What invalidations, the source and other loaders ask of it
 
   abandon(): void {
-    this.#fence.abandon()
+    this.fence.abandon()
   }
 
   noticeGap(): void {
-    this.#answers.standby?.withdraw()
-    this.#fence.noticeGap()
-    if (this.#answers.hasTimedOut) this.abandon()
+    this.answers.standby?.withdraw()
+    this.fence.noticeGap()
+    if (this.answers.hasTimedOut) this.abandon()
   }
 
   unregistered(): void {
-    this.#fence.horizon?.close()
+    this.fence.horizon?.close()
   }
 
   withhold(): void {
-    this.#fence.isWithheld = this.#fence.isSkipped = true
+    this.fence.isWithheld = this.fence.isSkipped = true
     this.abandon()
-    this.#answers.sendGuestsAway(true)
+    this.answers.sendGuestsAway(true)
   }
 
   limit(outer: Horizon): void {
-    this.#fence.limit(outer)
+    this.fence.limit(outer)
   }
 
   get validUntil(): number {
-    return this.#fence.validUntil
+    return this.fence.validUntil
   }
 
   get knownTags(): readonly string[] {
-    const named = this.#fence.named ?? (this.#parts.policy.tags ? [ANY_TAG] : NO_TAGS)
+    const named = this.fence.named ?? (this.#parts.policy.tags ? [ANY_TAG] : NO_TAGS)
     return [...(this.#call?.tags ?? NO_TAGS), ...named]
   }
 
   get standing(): Standing {
-    const { standing } = this.#fence
+    const { standing } = this.fence
     // An early answer comes before Redis has said whether its lease stood.
-    return standing === 'current' && this.#answers.early !== undefined ? 'unstored' : standing
+    return standing === 'current' && this.answers.early !== undefined ? 'unstored' : standing
   }
 
   get waiters(): Waiters {
-    return this.#answers.waiters
+    return this.answers.waiters
   }
 
   get dependencies(): Dependencies | undefined {
-    return this.#fence.dependencies
-  }
-
-  get isSkipped(): boolean {
-    return this.#fence.isSkipped
-  }
-
-  get isDirect(): boolean {
-    return this.#purpose === 'direct'
+    return this.fence.dependencies
   }
 
   get hasContext(): boolean {
@@ -522,23 +408,23 @@ export class Load implements Address, ReadRequest, LoadRequest, InnerLoad<Depend
   }
 
   get recentlyWritten(): boolean {
-    return this.#fence.isRecent || this.#call?.minVersion !== undefined
+    return this.fence.isRecent || this.#call?.minVersion !== undefined
   }
 
   begin(): void {
-    this.#fence.begin(this.#call)
+    this.fence.begin(this.#call)
   }
 
   skip(): void {
-    this.#fence.isSkipped = true
+    this.fence.isSkipped = true
   }
 
   tag(tags: readonly string[]): void {
-    this.#fence.name(tags)
+    this.fence.name(tags)
   }
 
   follow(dependencies: Dependencies): void {
-    this.#fence.follow(dependencies)
+    this.fence.follow(dependencies)
   }
 
   takeBatch(): LoadBatch | undefined {

@@ -8,6 +8,7 @@ import { cacheTag, tagsOfKeys, unrecordedTag } from '../keys/tags.js'
 import type { History } from '../local/history.js'
 import type { LocalTier } from '../local/local-tier.js'
 import type { Trust } from '../local/trust.js'
+import { ShortLivedMap } from '../runtime/short-lived.js'
 import type { StoreListener } from '../store/store.js'
 import { type Interruptible, RunningLoads } from './running-loads.js'
 
@@ -23,6 +24,8 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
 
   /** In bypass and once closed, nothing is read from either tier, or stored in them. */
   #isOn = true
+  readonly #counted = new ShortLivedMap<KeyId, { drops: number; users: number }>()
+  #dropsOfAll = 0
   #hits = 0
   #endBypass: (() => void) | undefined
 
@@ -62,7 +65,20 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
     }
   }
 
+  /** Counts the drops of a key, until the returned function is called for that count. */
+  countDrops(id: KeyId): () => number {
+    const counted = this.#counted.get(id) ?? { drops: 0, users: 0 }
+    const before = counted.drops + this.#dropsOfAll
+    if (counted.users++ === 0) this.#counted.set(id, counted)
+    return () => {
+      if (--counted.users === 0) this.#counted.delete(id)
+      return counted.drops + this.#dropsOfAll - before
+    }
+  }
+
   drop(id: KeyId, cause: RemovalCause): void {
+    const counted = this.#counted.size === 0 ? undefined : this.#counted.get(id)
+    if (counted !== undefined) counted.drops++
     this.local.remove(id, cause)
     this.running.delete(id)
     this.dropDependents(id, cause)
@@ -74,12 +90,14 @@ export class LocalState<L extends Interruptible = Interruptible> implements Stor
   }
 
   dropAll(cause: RemovalCause): void {
+    this.#dropsOfAll++
     this.local.clear(cause)
     for (const load of this.running.values()) load.abandon()
     this.#endDependents(cause === 'remote' ? cause : 'explicit')
   }
 
   gap(): void {
+    this.#dropsOfAll++
     if (this.local.size > 0) this.history.noteGap()
     this.local.clear('remote')
     for (const load of this.running.values()) load.noticeGap()

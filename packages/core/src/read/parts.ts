@@ -11,7 +11,7 @@ import type { Source } from '../source/source.js'
 import type { Store } from '../store/store.js'
 import type { Entries } from './entries.js'
 import type { LocalState } from './local-state.js'
-import type { MissStreak } from './miss-streak.js'
+import type { MissRate } from './miss-rate.js'
 import type { ReadListener } from './read-listener.js'
 import type { Interruptible } from './running-loads.js'
 
@@ -47,7 +47,7 @@ export interface LoadParts<L extends Interruptible = Interruptible> {
   readonly state: LocalState<L>
   readonly tags: LocalTags
   readonly store: Store
-  readonly misses: MissStreak
+  readonly misses: MissRate
   readonly sample: ReadListener
   /** This instance's undelivered invalidations. Redis must not be read for what they cover. */
   readonly outbox: {

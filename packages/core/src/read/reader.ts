@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks'
 import type { Clock } from '../api/instance.js'
 import type { Counts } from '../api/stats.js'
 import { Caller } from '../dependencies/caller.js'
@@ -8,6 +9,7 @@ import type { LocalEntry } from '../local/entry.js'
 import type { LocalTier } from '../local/local-tier.js'
 import type { LocalTags } from '../local/tags.js'
 import type { Trust } from '../local/trust.js'
+import { attempt } from '../runtime/reporter.js'
 import { untilAborted } from '../runtime/timers.js'
 import { loadersFor, ownLoader } from '../source/source.js'
 import { type Call, carries, meets } from './call.js'
@@ -49,7 +51,7 @@ export class Reader {
   /** The local entry, if it may be returned. Counts as a request only then. */
   hit(id: KeyId, call?: Call): LocalEntry | undefined {
     const entry = this.#local.get(id)
-    if (entry === undefined) return this.#missed()
+    if (entry === undefined || entry.isUnconfirmed) return this.#missed()
     const now = this.#clock.now()
     const isPlain = now < entry.plainUntil && now < this.#trust.until && call === undefined
     if (!isPlain && !this.#admit(entry, now, call)) return this.#missed()
@@ -79,12 +81,22 @@ export class Reader {
   miss(address: Address, wanted: Wanted, call: Call | undefined, waiter: Waiter, retries = 0): Load {
     const { state } = this.#parts
     state.checkOpen()
+    const registered = wanted === 'direct' ? undefined : state.running.get(address.id)
+    if (registered?.unconfirmed !== undefined) {
+      const again = (): void => {
+        const entry = wanted === 'warm' ? this.peek(address.id) : this.hit(address.id, call)
+        if (entry === undefined) this.miss(address, wanted, call, waiter, retries)
+        else waiter.settle(entry, 'local')
+      }
+      registered.unconfirmed.push(AsyncResource.bind(() => attempt(again, (error) => waiter.fail(error))))
+      return registered
+    }
     const purpose = this.canLoad(call) ? wanted : 'lookup'
     const isCounted = wanted !== 'warm' && retries === 0
     const caller = Caller.current()
     // Only a registered load hears of invalidations, which a loader's lookup must.
     const mayJoin = (purpose !== 'lookup' || caller !== undefined) && state.mayShare(address.id)
-    const running = mayJoin && wanted !== 'direct' ? state.running.get(address.id) : undefined
+    const running = mayJoin ? registered : undefined
     const reader = wanted === 'warm' ? undefined : caller
     const isAwaited = reader !== undefined && purpose !== 'lookup' && this.#isAwaited(reader, address)
     if (!isAwaited && running?.mayJoin(call, purpose) && retries < MOST_RETRIES) {

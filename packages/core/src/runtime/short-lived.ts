@@ -9,6 +9,10 @@ export class ShortLivedMap<K, V> {
   #map = new Map<K, V>()
   #sinceCopy = 0
 
+  get size(): number {
+    return this.#map.size
+  }
+
   get(key: K): V | undefined {
     return this.#map.get(key)
   }

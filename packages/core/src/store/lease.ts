@@ -18,6 +18,8 @@ export class Lease {
   /** On our clock, the end of the hold-off in which it was claimed. The fill may find that of a tag. */
   holdUntil = Number.POSITIVE_INFINITY
   recentlyWritten = false
+  /** Set if the change that took it has stored its value too. */
+  isFilled = false
 
   constructor(
     readonly id: KeyId,

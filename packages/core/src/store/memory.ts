@@ -92,6 +92,7 @@ export class MemoryFleet implements Fleet {
 /** Keeps no entries, only guards. Loads are fenced by their registration, so every claim is granted. */
 class MemoryStore implements Store {
   readonly keepsEntries = false
+  readonly roundTrip = 0
   readonly isWrittenBehind = false
   readonly isTaggedElsewhere = false
   readonly sequence = nextSequence
@@ -137,6 +138,8 @@ class MemoryStore implements Store {
     if (versionAt(guard?.floor, now) !== undefined) lease.recentlyWritten = true
     return { kind: 'granted', lease }
   }
+
+  async awaitLease(): Promise<void> {}
 
   async fill(lease: Lease, { version, metadata, keepUntil }: EntryContents): Promise<FillResult> {
     const { id, token } = lease

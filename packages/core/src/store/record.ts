@@ -37,6 +37,9 @@ export function variantOf({ schemaVersion = '' }: Pick<ResolvedPolicy, 'schemaVe
   return fingerprint(`${ENTRY_FORMAT}:${schemaVersion}`)
 }
 
+/** Where an entry's stamp begins and ends, for a script that puts in its own. */
+export const STAMP = { start: SERVER, end: WRITTEN_AT }
+
 export interface Metadata {
   readonly tags: readonly string[]
   /** How many of the tags, from the first, were given in the call rather than taken from the value. */

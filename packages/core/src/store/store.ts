@@ -94,6 +94,11 @@ export const FLOOR_MS = 60_000
 /** So many invalidations of tags are remembered one by one. The rest count as one, the latest of them. */
 export const MOST_RECENT = 20_000
 
+export interface Offer {
+  readonly bytes: number
+  contents(lease: Lease): EntryContents
+}
+
 export interface ChangeResult {
   /** Where things stood when the change was broadcast. */
   readonly stamp: Stamp
@@ -112,6 +117,8 @@ export interface Store {
   sequence(confirmed: boolean): number
   /** False without Redis, where the local tier alone has them. */
   readonly keepsEntries: boolean
+  /** In milliseconds, the time that a claim would save over a read and then a claim. */
+  readonly roundTrip: number
   /** Keeps the local tier trusted for a read that does not come here. */
   wake(): void
   /** Keys with the same part are always on the same server. */
@@ -120,7 +127,10 @@ export interface Store {
   /** Whether none of the tags was invalidated since the entry's stamp; `undefined` if Redis is away. */
   tagsHold(entry: StoredEntry, tags: readonly string[]): true | Promise<boolean | undefined>
   claim(id: KeyId, seen: string): Promise<ClaimResult>
-  fill(lease: Lease, contents: EntryContents): Promise<FillResult>
+  /** Resolves when another's lease may have ended, and within `mostMs`. `waits` is how often that holder has been waited for. */
+  awaitLease(id: KeyId, holder: string, waits: number, mostMs: number): Promise<void>
+  /** `sent` is called if the fill goes on a network, once it has. By then the lease knows of every hold-off. */
+  fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult>
   /** Lets a lease end after `ms`. */
   release(lease: Lease, ms?: number): void
   /** Keeps a marker standing until the returned function is called. */
@@ -129,7 +139,8 @@ export interface Store {
   isCurrent(stamp: Stamp, tags: readonly string[]): boolean
   /** Whether any tag at all may be in its hold-off. */
   mayHoldOff(): boolean
-  change(change: Change): Promise<ChangeResult>
+  /** A `take` may be offered its value, and then give a lease that is filled already. */
+  change(change: Change, offer?: Offer): Promise<ChangeResult>
   clear(marker?: TagMarker): Promise<void>
   /** Text that changes whenever all of the cache's entries are invalidated. */
   generation(): Promise<string>

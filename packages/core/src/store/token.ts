@@ -8,6 +8,25 @@ const LAST = 36 ** COUNT_DIGITS - 1
 let prefix = ''
 let count = LAST
 
+const INSTANCE_BYTES = 10
+const CLAIM_DIGITS = TOKEN_BYTES - INSTANCE_BYTES
+let claims = 0
+
+export function newInstanceId(): string {
+  return randomBytes(INSTANCE_BYTES).toString('base64url').slice(0, INSTANCE_BYTES)
+}
+
+/** A token that names its instance, so that others can ask to be told when its lease ends. */
+export function newClaimToken(instance: string): string {
+  claims = (claims + 1) % 36 ** CLAIM_DIGITS
+  return instance + claims.toString(36).padStart(CLAIM_DIGITS, '0')
+}
+
+/** For any other token, it gives the id of no instance. */
+export function holderOf(token: string): string {
+  return token.slice(0, INSTANCE_BYTES)
+}
+
 /** Sixteen ASCII characters that no other lease, marker or lock has. */
 export function newToken(): string {
   if (count++ === LAST) {

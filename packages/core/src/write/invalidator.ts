@@ -4,7 +4,14 @@ import type { RemovalCause } from '../api/policy.js'
 import type { KeyId } from '../keys/key.js'
 import { cacheTag, everyKeyTag, keyTag } from '../keys/tags.js'
 import type { LocalState } from '../read/local-state.js'
-import { type Change, type ChangeResult, Operation, type Store, type TagMarker } from '../store/store.js'
+import {
+  type Change,
+  type ChangeResult,
+  type Offer,
+  Operation,
+  type Store,
+  type TagMarker,
+} from '../store/store.js'
 import { type Lane, MOST_QUEUED, type Outbox } from './outbox.js'
 
 interface Queued extends Pick<Change, 'version'> {
@@ -52,11 +59,12 @@ export class Invalidator implements Lane {
     cause: RemovalCause,
     confirmed: (result: ChangeResult) => T,
     failed: (error: unknown) => T,
+    offer?: Offer,
   ): Promise<T> {
     this.state.history.sent(change.id, change.operation)
     return this.outbox.send(
       () => this.state.drop(change.id, cause),
-      () => this.store.change(change),
+      () => this.store.change(change, offer),
       confirmed,
       failed,
     )

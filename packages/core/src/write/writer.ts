@@ -12,6 +12,7 @@ import { checkOptions } from '../runtime/options.js'
 import { ignore } from '../runtime/reporter.js'
 import { after } from '../runtime/timers.js'
 import { LEASE_MS, type Lease, type Stamp } from '../store/lease.js'
+import type { EntryContents } from '../store/record.js'
 import { type Change, type ChangeResult, Operation, readOne } from '../store/store.js'
 import { newToken } from '../store/token.js'
 import type { Invalidator } from './invalidator.js'
@@ -25,7 +26,8 @@ export interface Marker {
   unmark(draft?: Draft): Promise<void>
 }
 
-export interface WriterParts extends Pick<LoadParts, 'where' | 'clock' | 'entries' | 'state' | 'store'> {
+export interface WriterParts
+  extends Pick<LoadParts, 'where' | 'clock' | 'entries' | 'state' | 'store' | 'tags'> {
   readonly loadTimeout: number
   readonly reader: Reader
   readonly invalidator: Invalidator
@@ -40,7 +42,7 @@ export class Writer {
   constructor(private readonly parts: WriterParts) {}
 
   async set(address: Address, value: unknown, call: Call | undefined): Promise<SetResult> {
-    const { entries, state, clock, reader, invalidator } = this.parts
+    const { entries, state, clock, tags, reader, invalidator } = this.parts
     const { id } = address
     // A life that is given to `set` is usually a token's or a session's own, so it has no jitter.
     const draft = entries.draft(
@@ -56,12 +58,27 @@ export class Writer {
       return (await invalidator.invalidate(id, version)) === 'queued' ? 'queued' : 'skipped'
     const change = { operation: Operation.take, id, token: newToken(), version }
     const startedAt = clock.now()
-    return invalidator.change<SetResult | Promise<SetResult>>(
+    const drops = state.countDrops(id)
+    const stored = ({ lease }: ChangeResult): SetResult | Promise<SetResult> => {
+      // Two drops are its own. No fill will find out whether any other came after it.
+      const isOvertaken = drops() > 2 && lease?.isFilled
+      return lease === undefined
+        ? 'skipped'
+        : this.#store(address, draft, lease, startedAt, change, { isCacheOnly: true, isOvertaken })
+    }
+    const failed = (): SetResult => {
+      drops()
+      return invalidator.queue(change)
+    }
+    // Only a fill is checked against this instance's own writes of tags, and against pending writes.
+    const mayOffer = tags.writing.isEmpty && this.parts.pending() === undefined
+    const contents = (lease: Lease): EntryContents => entries.contents(draft, lease, clock.now())
+    return invalidator.change(
       change,
       'replaced',
-      ({ lease }) =>
-        lease === undefined ? 'skipped' : this.#store(address, draft, lease, startedAt, change, true),
-      () => invalidator.queue(change),
+      stored,
+      failed,
+      mayOffer ? { bytes: draft.payload.length, contents } : undefined,
     )
   }
 
@@ -199,11 +216,12 @@ export class Writer {
     lease: Lease,
     startedAt: number,
     instead: Change,
-    isCacheOnly = false,
+    { isCacheOnly = false, isOvertaken = false } = {},
   ): Promise<SetResult> {
     const { state, store, clock, reader, invalidator, outbox } = this.parts
     const load = reader.open(address, 'set', undefined)
     load.adopt(lease, startedAt)
+    if (isOvertaken) load.fence.unregister()
     try {
       // The pending write would reach the source, and this value would stay in the cache.
       const pending = isCacheOnly ? this.parts.pending() : undefined

@@ -12,6 +12,7 @@ import {
   type Question,
   readSerial,
   type Serial,
+  type Wait,
 } from './message.js'
 import { Numbering } from './numbering.js'
 
@@ -48,6 +49,7 @@ export interface BusOptions {
   receive(message: Invalidation): boolean
   noticed(notice: Notice): void
   asked(message: Question): void
+  waited(message: Wait): void
   /** The serial and position of each message, which it lacks if an earlier release published it. */
   numbered(serial: (Serial & Position) | undefined): void
   /** The server has repeated a number of this series. */
@@ -208,6 +210,10 @@ export class Bus {
         return
       case 'ack':
         this.#awaited.get(message.number)?.receive(message.from)
+        return
+      case 'wait':
+      case 'wake':
+        this.#options.waited(message)
         return
       case 'question':
       case 'answer':

@@ -69,6 +69,13 @@ export interface Question {
   readonly json: string
 }
 
+/** On one instance's own channel: another waits for its leases on these records, or leases that it waits for have ended. */
+export interface Wait {
+  readonly kind: 'wait' | 'wake'
+  readonly from: string
+  readonly keys: readonly string[]
+}
+
 /** News that invalidates nothing. */
 export type Notice =
   /** An instance is the `number`th to join the roll under the key `name`, while that had this `id`. */
@@ -83,7 +90,7 @@ export type Notice =
 export type Invalidation = KeysMessage | (TagsMessage & Position) | (EpochMessage & Position)
 
 export function encodeMessage(
-  message: KeysMessage | TagsMessage | EpochMessage | Signal | Question | (Notice & { from: string }),
+  message: KeysMessage | TagsMessage | EpochMessage | Signal | Question | Wait | (Notice & { from: string }),
 ): string {
   return JSON.stringify({ format: FORMAT, ...message })
 }
@@ -107,7 +114,7 @@ export function readSerial(text: string): [serial: (Serial & Position) | undefin
 /** Gives `undefined` for anything that this release does not fully understand. */
 export function decodeMessage(
   text: string,
-): Invalidation | Signal | Question | (Notice & { from: string }) | undefined {
+): Invalidation | Signal | Question | Wait | (Notice & { from: string }) | undefined {
   const line = text.indexOf('\n')
   const fields = parse(line < 0 ? text : text.slice(0, line))
   if (fields?.format !== FORMAT || typeof fields.from !== 'string') return undefined
@@ -132,6 +139,8 @@ export function decodeMessage(
   if (kind === 'join' && typeof name === 'string' && typeof id === 'number' && typeof number === 'number')
     return { kind, from, name, id, number }
   if ((kind === 'pending' || kind === 'flush') && typeof name === 'string') return { kind, from, name }
+  if ((kind === 'wait' || kind === 'wake') && Array.isArray(keys))
+    return { kind, from, keys: keys.map(String) }
   if (kind === 'call' || kind === 'mode') return { kind, from }
   if ((kind === 'question' || kind === 'answer') && typeof number === 'number' && typeof json === 'string')
     return { kind, from, number, json }

@@ -89,10 +89,14 @@ export class Shadow implements Reads {
     let load: Load | undefined
     const settle = (found: LocalEntry | undefined, origin: Origin): void => {
       const isFiltered = mayLoad && found === undefined
-      if (origin === 'redis' || isFiltered) {
+      if (origin === 'local' || origin === 'redis' || isFiltered) {
         // An invalidation may be heard before the reply that it has made old.
         const isOvertaken = load?.standing === 'outdated'
-        const compare = (): void => this.#askSource(read, this.#wouldHit(read, found, 'redis', isOvertaken))
+        const compare = (): void =>
+          this.#askSource(
+            read,
+            this.#wouldHit(read, found, origin === 'local' ? origin : 'redis', isOvertaken),
+          )
         batches.resume(load?.takeBatch(), () => context.runInAsyncScope(compare))
         return
       }
@@ -129,7 +133,7 @@ export class Shadow implements Reads {
     return {
       next: undefined,
       settle: (truth, origin) => {
-        const isComparable = origin === 'source' && !read.direct?.isSkipped
+        const isComparable = origin === 'source' && !read.direct?.fence.isSkipped
         const differs = !isComparable || !isSame(truth, entry)
         if (differs) unfollow()
         if (differs && isComparable) this.suspects.add(witness)
@@ -151,5 +155,5 @@ function isSame(one: LocalEntry | undefined, other: LocalEntry | undefined): boo
 }
 
 function isForDirectLoad(caller: Caller | undefined): boolean {
-  return caller?.loader?.loads.every((load) => load instanceof Load && load.isDirect) === true
+  return caller?.loader?.loads.every((load) => load instanceof Load && load.purpose === 'direct') === true
 }

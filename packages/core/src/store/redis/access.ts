@@ -8,6 +8,7 @@ import type { Keyspace } from './keyspace.js'
 import type { Renewals } from './renewals.js'
 import type { Rolls } from './roll/rolls.js'
 import type { Stamps } from './stamps.js'
+import type { Waits } from './waits.js'
 
 /** What all of an instance's caches reach Redis through. */
 export interface RedisAccess {
@@ -20,6 +21,7 @@ export interface RedisAccess {
   readonly notices: EventEmitter<{ pending: [name: string]; flush: [name: string]; gap: [] }>
   readonly bus: Bus
   readonly renewals: Renewals
+  readonly waits: Waits
   readonly reporter: Reporter
   /** Holds the first requests until the bus is up, since what they brought before that would be dropped. */
   readonly starting: Gate

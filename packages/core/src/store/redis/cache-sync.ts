@@ -108,6 +108,12 @@ export class CacheSync implements Validity {
     return heardAt >= (this.recordedAt ?? now) && now - heardAt < maxStaleness * STRONG_SHARE
   }
 
+  /** Whether the bus alone shows every invalidation that a read must know of. */
+  get isHeard(): boolean {
+    const { maxStaleness, settings } = this.options
+    return settings.strong === 0 && this.#clock.now() - this.stamps.heardAt < maxStaleness
+  }
+
   /** Starts a sync if one will soon be needed, so that it travels beside a read. */
   prepare(now: number): void {
     const age = now - Math.max(this.syncedAt, this.stamps.heardAt)

@@ -1,12 +1,14 @@
 import type { Pending } from '../../client/batcher.js'
 import type { Argument, Connection } from '../../client/connection.js'
 import type { SharedSettings } from '../settings.js'
-import { type Change, type ChangeResult, Operation } from '../store.js'
+import { type Change, type ChangeResult, type Offer, Operation } from '../store.js'
 import { Changed } from './scripts/change.js'
 
 /** One change on its way to Redis, and what has become of it so far. */
 export interface ChangeItem extends Pending<ChangeResult> {
   readonly change: Change
+  /** Until it has been sent once. */
+  offer: Offer | undefined
   /** One of `Changed`. */
   result: number
   /** Where its record was changed, and the name of the roll there. */
@@ -47,7 +49,8 @@ export function noteOutcomes(
   name: number,
 ): void {
   for (const item of items) {
-    item.result = Changed.done
+    item.result = item.offer === undefined ? Changed.done : Changed.stored
+    item.offer = undefined
     item.connection = connection
     item.name = name
   }

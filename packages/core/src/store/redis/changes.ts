@@ -6,7 +6,7 @@ import { tagsOfKeys, unrecordedTag } from '../../keys/tags.js'
 import { pause } from '../../runtime/timers.js'
 import { Lease, type Stamp } from '../lease.js'
 import { addressingsOf, isStricter, type SharedSettings, strictest } from '../settings.js'
-import { type Change, type ChangeResult, MARKER_MS, Operation } from '../store.js'
+import { type Change, type ChangeResult, MARKER_MS, type Offer, Operation } from '../store.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
 import {
@@ -23,6 +23,7 @@ import { changeApart, logApart } from './changes-apart.js'
 import type { HomeReply } from './home.js'
 import { recordKey } from './keyspace.js'
 import { asResent, batchOf, type LoggedChange } from './logged-change.js'
+import { Offers } from './offers.js'
 import { awaitReaders, type Register } from './register.js'
 import type { Resender } from './roll/change-log.js'
 import { broadcastScript, Changed } from './scripts/change.js'
@@ -60,6 +61,7 @@ export class Changes implements Resender<LoggedChange> {
   /** Whether entries have been built from this cache's, as far as the latest reply knew. */
   #isFollowed = false
   readonly #prefix: string
+  readonly #offers: Offers
   readonly #batcher = this.#batcherFor(Errand.change)
   /** Ordinary changes wait for the roll call that these are needed for. */
   #resends: Batcher<ChangeItem> | undefined
@@ -69,13 +71,27 @@ export class Changes implements Resender<LoggedChange> {
     private readonly sync: CacheSync,
   ) {
     this.settings = sync.options.settings
+    this.#offers = new Offers(redis, sync)
     this.#prefix = redis.keyspace.records(sync.options.cache)
   }
 
-  apply(change: Change, batcher: Batcher<ChangeItem> = this.#batcher): Promise<ChangeResult> {
+  async offer(change: Change, offer: Offer): Promise<ChangeResult> {
+    if (!this.#offers.begin(offer, this.settings.strong > 0)) return this.apply(change)
+    try {
+      return await this.apply(change, this.#batcher, offer)
+    } catch (error) {
+      await this.#offers.lapsed()
+      throw error
+    } finally {
+      this.#offers.end(offer)
+    }
+  }
+
+  apply(change: Change, batcher: Batcher<ChangeItem> = this.#batcher, offer?: Offer): Promise<ChangeResult> {
     return new Promise((resolve, reject) => {
       batcher.add({
         change,
+        offer,
         resolve,
         reject,
         result: Changed.done,
@@ -220,6 +236,7 @@ export class Changes implements Resender<LoggedChange> {
       marks ? stamps.sequences.last : '',
       unrecordedTag(cache),
       unfollows ? -1 : tags.length,
+      ...this.#offers.arguments(isApart ? [] : items),
     ]
     if (!isApart) {
       for (const id of ids) keys.push(recordKey(this.#prefix, id))
@@ -236,6 +253,7 @@ export class Changes implements Resender<LoggedChange> {
         batchOf(this, items),
       )
       stamps.observe(reply)
+      stamps.recent.addKeys(cache, ids, reply.tick)
       if (marks) stamps.sequences.observe(reply.rest[3])
       this.#isFollowed = reply.rest[4] === 1
       return reply
@@ -273,12 +291,17 @@ export class Changes implements Resender<LoggedChange> {
     if ((result === Changed.markerLost || wasUnseen) && isStrong) {
       // Without its marker, strong readers may have kept what they loaded during the write.
       this.apply({ operation: Operation.invalidate, id }).then(resolve, reject)
-    } else if (result !== Changed.leased || connection === undefined || token === undefined) {
+    } else if (
+      (result !== Changed.leased && result !== Changed.stored) ||
+      connection === undefined ||
+      token === undefined
+    ) {
       resolve({ stamp })
     } else {
       const own = { ...stamp, server: name }
       const lease = new Lease(id, recordKey(this.#prefix, id), token, own, connection.offset)
-      this.redis.renewals.leases.add(lease)
+      lease.isFilled = result === Changed.stored
+      if (!lease.isFilled) this.redis.renewals.leases.add(lease)
       resolve({ stamp, lease })
     }
   }

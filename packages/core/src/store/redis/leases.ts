@@ -7,7 +7,7 @@ import { realClock } from '../../runtime/clock.js'
 import { Lease } from '../lease.js'
 import { type EntryContents, writeEntries } from '../record.js'
 import { type ClaimResult, type FillResult, Seen } from '../store.js'
-import { newToken } from '../token.js'
+import { newClaimToken, newToken } from '../token.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
 import { checkOpening, checkSerial } from './fetcher.js'
@@ -28,6 +28,7 @@ interface PendingClaim {
 interface PendingFill {
   readonly lease: Lease
   readonly contents: EntryContents
+  readonly sent: (() => void) | undefined
   resolve(fill: FillResult): void
 }
 
@@ -79,12 +80,17 @@ export class Leases {
     return new Promise((resolve) => this.#claims.add({ id, seen, resolve }))
   }
 
-  fill(lease: Lease, contents: EntryContents): Promise<FillResult> {
+  fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult> {
+    if (lease.isFilled) {
+      this.#fence.remember(contents)
+      return Promise.resolve('stored')
+    }
     const { router, renewals } = this.redis
     const isLarge = contents.payload.length > router.uploads.piece || this.#overLarge.has(lease)
     const batcher = isLarge ? this.#uploads : this.#fills
     const send = (refusal?: FillResult): Promise<FillResult> => {
-      if (refusal === undefined) return new Promise((resolve) => batcher.add({ lease, contents, resolve }))
+      if (refusal === undefined)
+        return new Promise((resolve) => batcher.add({ lease, contents, sent, resolve }))
       renewals.release(lease, 0)
       return Promise.resolve(refusal)
     }
@@ -101,6 +107,7 @@ export class Leases {
     try {
       if (starting.closed !== undefined) await starting.closed
       const now = clock.now()
+      if (this.sync.isReader) this.sync.prepare(now)
       if (!this.sync.serves(now, now)) await this.sync.catchUp(now)
     } catch {
       return away(claims)
@@ -118,7 +125,7 @@ export class Leases {
     const opening = rolls.openingOn(connection) ?? (await rolls.open(connection))
     const { serial, serialKey } = stamps.home
     const hasSerial = !router.isSharded
-    const token = newToken()
+    const token = newClaimToken(stamps.instance)
     const args = [token, this.sync.options.variant, hasSerial ? 1 : 0]
     if (claims.some(({ seen }) => seen !== Seen.nothing)) args.push(...claims.map(({ seen }) => seen))
     const sentAt = clock.now()
@@ -151,6 +158,8 @@ export class Leases {
       const answer = reply[index + 2] as ClaimReply
       const outcome = answer === 0 ? answer : answer[0]
       const detail = answer === 0 ? 0 : answer[1]
+      // Somebody may have begun to wait for this claim.
+      if (outcome >= Claimed.marked) renewals.ended(keys[index] as string)
       if (outcome === Claimed.marked) resolve({ kind: 'marked' })
       else if (outcome === Claimed.held) resolve({ kind: 'held', holder: String(detail) })
       else if (Array.isArray(detail)) {
@@ -178,14 +187,20 @@ export class Leases {
   }
 
   #sendFills(fills: PendingFill[]): Promise<unknown> {
-    const { router } = this.redis
+    const { router, renewals } = this.redis
     const { variant, versioned } = this.sync.options
     return router.scatter(
       fills,
       ({ lease }) => lease.key,
       async (connection, group, keys) => {
         const args = [writeEntries(group, variant), versioned ? 1 : 0]
-        const letters = await connection.run<string>(fillScript, keys, args)
+        const filling = connection.run<string>(fillScript, keys, args)
+        for (const { lease, sent } of group) {
+          sent?.()
+          // On one connection, a word to those who wait cannot overtake the fill.
+          if (!router.isSharded) renewals.ended(lease.key)
+        }
+        const letters = await filling
         for (const [index, fill] of group.entries()) this.#finish(fill, FILLS[letters[index] as string])
       },
       (group) => {
@@ -225,7 +240,7 @@ export class Leases {
   #finish({ lease, resolve }: PendingFill, result: FillResult | undefined): void {
     const { renewals } = this.redis
     if (result === undefined) renewals.release(lease, 0)
-    else renewals.leases.delete(lease)
+    else renewals.filled(lease)
     resolve(result ?? 'away')
   }
 }

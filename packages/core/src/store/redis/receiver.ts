@@ -1,5 +1,5 @@
 import type { Invalidation } from '@tiercel/invalidation/internal'
-import { cacheOfTag, isPlainTag, isUnrecordedTag, isUsersTag } from '../../keys/tags.js'
+import { cacheOfTag, isPlainTag, isUnrecordedTag, isUsersTag, unrecordedTag } from '../../keys/tags.js'
 import { MARKER_MS, Operation, type TagListener } from '../store.js'
 import type { CacheSync } from './cache-sync.js'
 import { TICKS_PER_MS } from './scripts/home.js'
@@ -35,10 +35,15 @@ export class Receiver {
   }
 
   #keys(message: Message<'keys'>): void {
+    const { recent, tick: known, heardTick } = this.stamps
+    // Release 0.1.0 raises no tick for a key.
+    const tick = message.at === undefined ? known + 1 : heardTick
+    recent.addKeys(message.cache, message.keys, tick)
     const sync = this.syncs.get(message.cache)
     const own = sync?.options.addressing ?? ''
     const { addressing = own, keys, operations = Operation.invalidate } = message
     if (sync === undefined || (addressing !== own && !addressing.split('|').includes(own))) {
+      if (sync !== undefined) recent.add([unrecordedTag(message.cache)], tick)
       sync?.forget()
       this.localTags.invalidateKeys(message.cache, keys, 'remote')
       return
@@ -54,6 +59,7 @@ export class Receiver {
   #tags(message: Message<'tags'>, isOwn: boolean): void {
     const { tags } = message
     const cause = isOwn ? 'explicit' : 'remote'
+    this.stamps.recent.add(tags, message.tick)
     const arrival = this.stamps.home.arrivalOf(message)
     const operation = message.isMarked ? Operation.mark : Operation.invalidate
     for (const tag of tags) {

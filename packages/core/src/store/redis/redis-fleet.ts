@@ -16,7 +16,7 @@ import {
   type TagMarker,
   UNHEARD,
 } from '../store.js'
-import { newToken } from '../token.js'
+import { newInstanceId } from '../token.js'
 import type { RedisAccess } from './access.js'
 import { Activity } from './activity.js'
 import { CacheSync } from './cache-sync.js'
@@ -33,6 +33,7 @@ import { leaveScript } from './scripts/beat.js'
 import { Errand } from './scripts/roll.js'
 import { Stamps } from './stamps.js'
 import { redisTransport } from './transport.js'
+import { Waits } from './waits.js'
 
 /** A subscriber is replaced when heartbeats have not come back for this long, or for two deadlines. */
 const PATIENCE = 1000
@@ -46,6 +47,7 @@ export class RedisFleet implements Fleet, RedisAccess {
   readonly activity: Activity
   readonly bus: Bus
   readonly renewals: Renewals
+  readonly waits: Waits
   readonly modes: Modes
   readonly questions: Questions
   readonly events: Fleet['events'] = new EventEmitter()
@@ -66,7 +68,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     private readonly problems: Problems,
     localTags: TagListener,
   ) {
-    const instance = newToken()
+    const instance = newInstanceId()
     const keyspace = new Keyspace(target.keyPrefix, environment.namespace, target.db)
     this.starting = new Gate(environment.timeout)
     this.connecting = new Gate(Math.max(CONNECT_WITHIN, environment.timeout))
@@ -100,6 +102,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     })
     this.#declarations = new Declarations(home)
     this.#receiver = new Receiver(this.stamps, this.#syncs, localTags)
+    this.waits = new Waits(this.stamps, this.renewals, () => this.isHeard)
     this.questions = new Questions(this.stamps, reporter)
     this.bus = new Bus({
       instance,
@@ -112,6 +115,7 @@ export class RedisFleet implements Fleet, RedisAccess {
       isNeeded: () => this.activity.isAwake || !this.isHeard,
       receive: (message) => this.#receiver.receive(message),
       asked: (message) => this.questions.receive(message),
+      waited: (message) => this.waits.receive(message),
       noticed: (notice) => this.#noticed(notice),
       numbered: (serial) => {
         this.stamps.home.observe(serial)

@@ -11,6 +11,7 @@ import {
   type ClaimResult,
   type FillResult,
   MARKER_MS,
+  type Offer,
   Operation,
   type ReadRequest,
   type Store,
@@ -60,6 +61,11 @@ export class RedisStore implements Store {
 
   get settings(): SharedSettings {
     return this.#changes.settings
+  }
+
+  get roundTrip(): number {
+    // A claim passes the copies by. The server tells whole milliseconds, which adds one to what is measured.
+    return this.sync.options.settings.shards > 0 ? 0 : this.redis.router.roundTrip - 1
   }
 
   get isWrittenBehind(): boolean {
@@ -114,6 +120,7 @@ export class RedisStore implements Store {
     const { heard } = entry.metadata
     const stamp = heard ?? entry.tick
     if (tags.length === 0 || stamp >= (heard === undefined ? stamps.tagTick : stamps.tick)) return true
+    if (stamps.recent.stand(tags, stamp) && this.sync.isHeard) return true
     return stamps.tags.look(tags, entry.keepUntil - entry.writtenAt).then(
       ({ epoch, tick }) => epoch === entry.epoch && tick <= stamp,
       () => undefined,
@@ -124,8 +131,12 @@ export class RedisStore implements Store {
     return this.#leases.claim(id, seen)
   }
 
-  fill(lease: Lease, contents: EntryContents): Promise<FillResult> {
-    return this.#leases.fill(lease, contents)
+  awaitLease(id: KeyId, holder: string, waits: number, mostMs: number): Promise<void> {
+    return this.redis.waits.until(recordKey(this.#prefix, id), holder, waits, mostMs)
+  }
+
+  fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult> {
+    return this.#leases.fill(lease, contents, sent)
   }
 
   release(lease: Lease, ms = 0): void {
@@ -153,8 +164,8 @@ export class RedisStore implements Store {
     return this.sync.holdOffEnd(stamps.tagTick) > router.environment.clock.now()
   }
 
-  change(change: Change): Promise<ChangeResult> {
-    return this.#changes.apply(change)
+  change(change: Change, offer?: Offer): Promise<ChangeResult> {
+    return offer === undefined ? this.#changes.apply(change) : this.#changes.offer(change, offer)
   }
 
   async clear(marker?: TagMarker): Promise<void> {

@@ -1,6 +1,7 @@
 import { Batcher } from '../../client/batcher.js'
 import type { Router } from '../../client/router.js'
 import { realClock } from '../../runtime/clock.js'
+import { ignore } from '../../runtime/reporter.js'
 import { ShortLivedSet } from '../../runtime/short-lived.js'
 import { type Cancel, keepAlive } from '../../runtime/timers.js'
 import { LEASE_MS } from '../lease.js'
@@ -34,6 +35,8 @@ export class Renewals {
   readonly markers = new ShortLivedSet<Hold>()
   readonly claims = new ShortLivedSet<Claim>()
   isClosed = false
+  /** Hears of each lease that this instance no longer holds. */
+  ended: (key: string) => void = ignore
   readonly #batcher: Batcher<Renewal>
   readonly #stop: Cancel
   readonly #unreleased: Renewal[] = []
@@ -63,6 +66,16 @@ export class Renewals {
     })
   }
 
+  /** Those on which it holds a lease, or may be about to. */
+  keys(): Set<string> {
+    const claimed = Array.from(this.claims.values(), ({ keys }) => keys).flat()
+    return new Set([...claimed, ...Array.from(this.leases.values(), ({ key }) => key)])
+  }
+
+  filled(lease: Hold): void {
+    if (this.leases.delete(lease)) this.ended(lease.key)
+  }
+
   release(lease: Hold, ms: number): void {
     if (this.leases.delete(lease)) this.#giveBack(lease, ms)
   }
@@ -85,6 +98,7 @@ export class Renewals {
 
   #giveBack({ key, token }: Hold, ms: number): void {
     this.#batcher.add({ key, token, ms, retryUntil: ms === 0 ? realClock.now() + RETRY_FOR : 0 })
+    this.ended(key)
   }
 
   #retry(): void {

@@ -2,6 +2,7 @@ import { type Bus, encodeMessage, type Position } from '@tiercel/invalidation/in
 import { realClock } from '../../runtime/clock.js'
 import type { Stamp } from '../lease.js'
 import { Operation, type TagMarker, UNHEARD } from '../store.js'
+import { HeardTags } from './heard-tags.js'
 import type { HomeSlot, Ticks } from './home.js'
 import type { Modes } from './modes.js'
 import { awaitReaders, type Register } from './register.js'
@@ -40,6 +41,7 @@ export class Stamps implements Ticks, Resender<string> {
   /** That of the fleet, as a reply last showed it. It outlasts a Redis that has restarted empty. */
   #fleetStrong = { longest: 0, until: 0 }
   readonly tags: TagReader
+  readonly recent = new HeardTags(this)
 
   constructor(
     readonly home: HomeSlot,
@@ -81,6 +83,7 @@ export class Stamps implements Ticks, Resender<string> {
 
   forget(): void {
     this.gaps++
+    this.recent.forget()
     this.forgotten()
   }
 
@@ -117,6 +120,7 @@ export class Stamps implements Ticks, Resender<string> {
           batch,
         )
         this.observe(reply)
+        this.recent.add(some, reply.tick)
         const [register] = reply.rest
         if (register[1] > 0) this.#fleetStrong = { longest: register[1], until: realClock.now() + SETTING_MS }
         if (ack !== undefined) await awaitReaders(acks, register, this)

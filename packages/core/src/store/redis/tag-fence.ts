@@ -20,13 +20,15 @@ export class TagFence {
   check(lease: Lease, contents: EntryContents): Promise<FillResult | undefined> | undefined {
     const life = contents.keepUntil - contents.writtenAt
     const { tags } = contents.metadata
-    const remembering = tags.length > 0 ? this.#remember(tags, life) : undefined
+    const remembering = this.remember(contents)
     return this.#lookUp(lease, tags, life) ?? remembering
   }
 
   /** A tag without a key of its own is judged by a floor, which rises as others are invalidated. */
-  #remember(tags: readonly string[], life: number): Promise<undefined> | undefined {
-    const remembering = this.stamps.tags.remember(tags, life).then(ignore, ignore)
+  remember({ metadata: { tags }, keepUntil, writtenAt }: EntryContents): Promise<undefined> | undefined {
+    if (tags.length === 0) return undefined
+    this.stamps.recent.follow(tags)
+    const remembering = this.stamps.tags.remember(tags, keepUntil - writtenAt).then(ignore, ignore)
     const known = this.#followed.size
     for (const tag of tags) if (isUnrecordedTag(tag)) this.#followed.add(tag)
     // Until Redis has it, a write of any key of the inner cache would end the entry.
