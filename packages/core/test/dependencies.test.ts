@@ -122,12 +122,13 @@ test("a page keeps nothing of a lookup that came between a set's broadcast and i
   await written.set('sale', 'off')
   await pages.get(1)
   relay.commands.hold('requests', { from: 'the new value' })
-  const setting = written.set('sale', 'the new value')
+  // A small value would travel with the broadcast.
+  const setting = written.set('sale', 'the new value'.padEnd(70_000))
   await relay.commands.held('the new value')
   await eventually(async () => expect(await pages.get(1)).toBe('is undefined'))
   relay.release()
   await setting
-  expect(await pages.get(1)).toBe('is the new value')
+  expect((await pages.get(1)).trim()).toBe('is the new value')
 })
 
 test("an instance takes no other's page of a row that it is writing or bypassing", async () => {

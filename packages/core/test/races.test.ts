@@ -72,7 +72,7 @@ test('a fill is refused without its lease, though its instance has heard nothing
   await b.invalidate(2)
   hold.release()
   await slow
-  expect([a.peek(2), await b.get(2)]).toEqual([undefined, 'new'])
+  expect([await a.getIfPresent(2), await b.get(2)]).toEqual([undefined, 'new'])
 })
 
 test("an instance's own broadcast that comes back late undoes nothing", async () => {

@@ -161,7 +161,7 @@ test('a set whose lease lapses while the event loop is blocked says that it stor
   const cache = tiercel.cache('rows', {})
   await cache.set(0, 'row')
   relay.commands.hold('replies')
-  const setting = cache.set(1, 'row')
+  const setting = cache.set(1, 'a row that is too large to travel with its lease'.padEnd(70_000))
   await eventually(async () => expect(await fleet.client.exists(`${fleet.namespace}:rows:1`)).toBe(1))
   block(1100)
   await fleet.client.del(`${fleet.namespace}:rows:1`)

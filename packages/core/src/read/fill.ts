@@ -14,6 +14,8 @@ export interface Filler extends Address {
   readonly call: Call | undefined
   readonly fence: Fence
   readonly answers: Answers
+  /** Set where misses are common or Redis is far, so that the wait for its answer would count. */
+  readonly isHurried: boolean
   /** Set once its callers have their answer and only Redis's is awaited. Each is called when the load has ended. */
   unconfirmed: (() => void)[] | undefined
   end(entry?: LocalEntry): void
@@ -53,7 +55,9 @@ export async function fill(
     fence.lease = undefined
     const mayBeSlow = !isPatient || (isShared(purpose) && draft.payload.length > LARGE)
     const sent =
-      purpose === 'read' && !mayBeSlow && !isStrong ? () => answerAhead(parts, load, entry, lease) : undefined
+      purpose === 'read' && load.isHurried && !mayBeSlow && !isStrong
+        ? () => answerAhead(parts, load, entry, lease)
+        : undefined
     const filling = store.fill(lease, entries.contents(draft, lease, now), sent)
     const cancel = mayBeSlow ? answers.settleWithin(isPatient ? redisTimeout : 0, entry) : undefined
     result = await filling

@@ -34,6 +34,9 @@ import type { Waiter, Waiters } from './waiters.js'
  * Its `Fence` keeps an old value out, and its `Answers` deal with those who wait.
  */
 
+/** In milliseconds of round trip. */
+const FAR = 1
+
 export class Load
   implements Address, ReadRequest, Claimant, Filler, LoadRequest, InnerLoad<Dependencies>, Interruptible
 {
@@ -51,6 +54,7 @@ export class Load
   #turns: Turns | undefined
   /** Whether its first caller is still to be counted as a hit or a miss. */
   #isUncounted = false
+  #claimsFirst = false
 
   /** It takes the place of the key's registered load, unless nothing may be kept or it only looks. */
   constructor(
@@ -108,7 +112,7 @@ export class Load
       if (this.#call?.tags !== undefined && !store.keepsEntries)
         this.#keepTagsOf(state.local.peekUnended(this.id))
     }
-    const mayClaimFirst =
+    this.#claimsFirst =
       misses.favoursClaim(store, state.running.size) &&
       this.purpose !== 'lookup' &&
       !this.answers.standby?.entry &&
@@ -116,7 +120,7 @@ export class Load
     if (this.purpose === 'direct') void this.load(false)
     else if (isAwaited) void this.#claimNow(Seen.everything).then(() => this.load(true))
     else if (!state.mayKeep(this.id) || outbox.covers(this.id)) this.answer(AWAY)
-    else if (mayClaimFirst) void claim(this.#parts, this, undefined)
+    else if (this.#claimsFirst) void claim(this.#parts, this, undefined)
     else store.read(this)
   }
 
@@ -401,6 +405,10 @@ export class Load
 
   get dependencies(): Dependencies | undefined {
     return this.fence.dependencies
+  }
+
+  get isHurried(): boolean {
+    return this.#claimsFirst || this.#parts.store.roundTrip >= FAR
   }
 
   get hasContext(): boolean {

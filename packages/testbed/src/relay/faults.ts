@@ -16,6 +16,8 @@ export interface Faults {
   throttle(megabitsPerSecond: number, direction?: Direction): void
   /** Closes the connections, losing what was held. New ones are accepted. */
   reset(): void
+  /** Closes the clients' side alone, so that what is held can still reach the server. */
+  closeClients(): void
   /** Like `reset()`, but new connections are closed too until `restore()`. */
   cut(): void
   /** Swallows traffic and closes nothing. A connection that lost bytes stays silent for ever. */
@@ -64,6 +66,9 @@ export function faultsOf(network: Network, roles: Role[]): Faults {
     },
     reset() {
       for (const link of links()) link.destroy()
+    },
+    closeClients() {
+      for (const link of links()) link.client.destroy()
     },
     cut() {
       for (const each of conditions) each.state = 'cut'

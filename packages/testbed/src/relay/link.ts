@@ -25,7 +25,7 @@ export class Link {
   #dead = false
 
   constructor(
-    private readonly client: Socket,
+    readonly client: Socket,
     target: Address,
     private readonly conditions: Record<Role, Conditions>,
     private readonly events: { traffic(): void; closed(): void },

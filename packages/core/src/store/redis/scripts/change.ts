@@ -37,7 +37,9 @@ local function change(key, operation, holdOff, token, version, entry)
   elseif operation == '${Operation.handOver}' and wasSole then
     outcome = ${Changed.leased}
   end
-  if outcome == ${Changed.leased} and entry then record.entries, outcome = { entry }, ${Changed.stored} end
+  -- "No such row" has no version, and may not pass a floor. Its fill is told so.
+  local mayStore = entry and (version or record.floorEnd <= now)
+  if outcome == ${Changed.leased} and mayStore then record.entries, outcome = { entry }, ${Changed.stored} end
   if outcome == ${Changed.leased} then record.lease, record.leaseEnd = token, now + ${LEASE_MS} end
   -- After this, a full Redis takes the guard. A deleted key could not be written again while its slot migrates.
   redis.call('PERSIST', key)

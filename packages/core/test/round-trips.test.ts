@@ -1,0 +1,225 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { eventually, useFleet } from './support/fleet.js'
+import { range, table } from './support/source.js'
+
+const fleet = useFleet('standalone', { defaults: { doubleDelete: 0 } })
+
+/** The requests that the test's instances send from now on, without their heartbeats and probes. */
+function requests({ namespace } = fleet) {
+  const sent = []
+  const note = (trace) =>
+    trace.namespace === namespace &&
+    !/beat|info|time|attend|renew/.test(trace.operation) &&
+    sent.push(trace.operation)
+  subscribe('tracing:tiercel:redis:start', note)
+  onTestFinished(() => unsubscribe('tracing:tiercel:redis:start', note))
+  return sent
+}
+
+/** `a` is 6 ms from Redis and has had a miss, and `b` is near. */
+async function farAndNear(policy, options) {
+  const relay = await fleet.deployment.relay()
+  onTestFinished(() => relay[Symbol.asyncDispose]())
+  relay.delay(3)
+  const a = (await fleet.instance({ redis: relay.redis, ...options })).cache('rows', policy)
+  const [b] = await fleet.caches(1, 'rows', policy)
+  await a.get('first')
+  await a.get('first')
+  return { relay, a, b }
+}
+
+describe('a miss, far from Redis', () => {
+  test('waits for its claim alone, and the next read is a local hit', async () => {
+    const source = table({ 1: 'row' })
+    const { relay, a } = await farAndNear({ loader: source.loader })
+    const sent = requests()
+    const held = source.hold()
+    const read = a.get(1)
+    await held.read
+    relay.commands.hold('replies')
+    held.release()
+    expect([await read, a.peek(1), sent]).toEqual(['row', 'row', ['claim', 'fill']])
+    const next = a.getEntry(1)
+    relay.release()
+    expect([(await next).tier, a.stats().localHits, source.loads]).toEqual(['local', 2, 2])
+  })
+
+  test('gives no later read a value that Redis refuses', async () => {
+    const source = table({ 1: 'old' })
+    const { relay, a, b } = await farAndNear({ loader: source.loader })
+    const held = source.hold()
+    const read = a.get(1)
+    await held.read
+    relay.subscriber.hold()
+    source.set(1, 'new')
+    await b.invalidate(1)
+    held.release()
+    expect([await read, await a.get(1), a.stats().rejectedFills]).toEqual(['old', 'new', 1])
+  })
+
+  test('is a plain read again once most are hits', async () => {
+    const { a, b } = await farAndNear({ batchLoader: (ids) => new Map(ids.map((id) => [id, id])) })
+    await b.getMany(range(301))
+    await a.getMany(range(300))
+    const sent = requests()
+    expect([await a.get(300), sent]).toEqual([300, ['mget']])
+  })
+})
+
+describe('a set', () => {
+  test('is one request, and is read by all', async () => {
+    const { a, b } = await farAndNear({ version: (row) => row.version })
+    await b.clear()
+    const sent = requests()
+    expect([await a.set(1, { version: 2 }), await a.set(1, { version: 1 }), sent.includes('fill')]).toEqual([
+      'delivered',
+      'skipped',
+      false,
+    ])
+    expect(await b.getEntry(1)).toMatchObject({ value: { version: 2 }, tier: 'redis' })
+  })
+
+  test('outlasts a clear that its instance has not heard of', async () => {
+    const { relay, a, b } = await farAndNear({})
+    relay.subscriber.hold()
+    await b.clear()
+    await a.set(1, 'row')
+    expect(await b.get(1)).toBe('row')
+  })
+
+  test.each([
+    ['has timed out', () => {}],
+    ['has lost its connection', (relay) => relay.commands.closeClients()],
+  ])('that %s stores nothing when it lands after a later write', async (_how, fail) => {
+    const { relay, a, b } = await farAndNear({}, { redisTimeout: 300 })
+    await a.set(0, 'row')
+    relay.commands.hold('requests')
+    const setting = a.set(1, 'early')
+    await relay.commands.held('early')
+    fail(relay)
+    expect(await setting).toBe('queued')
+    await a.tiercel.close({ timeout: 0 })
+    await b.set(1, 'later')
+    relay.release()
+    await eventually(() => expect(b.stats().invalidationsReceived).toBeGreaterThan(1))
+    expect(await b.get(1)).not.toBe('early')
+  })
+
+  test('keeps no local copy of a value whose replacement it heard of before its reply', async () => {
+    const { relay, a, b } = await farAndNear({})
+    relay.commands.hold('replies')
+    const setting = a.set(1, 'early')
+    await eventually(async () => expect(await b.get(1)).toBe('early'))
+    await b.set(1, 'later')
+    await eventually(() => expect(a.stats().invalidationsReceived).toBe(1))
+    relay.release()
+    expect([await setting, await a.get(1)]).toEqual(['delivered', 'later'])
+  })
+})
+
+describe('a Redis hit with tags or dependencies', () => {
+  async function site() {
+    const source = table({ 1: 'old', 2: 'other' })
+    const { relay, tiercel } = await fleet.relayed()
+    const [near, far] = [await fleet.instance(), tiercel].map((instance) => {
+      const rows = instance.cache('rows', {
+        loader: source.loader,
+        tags: (_row, id) => [`row ${id}`],
+        maxSize: 0,
+      })
+      return {
+        instance,
+        rows,
+        flags: instance.cache('flags'),
+        pages: instance.cache('pages', { loader: (id) => rows.get(id), maxSize: 0 }),
+      }
+    })
+    await far.pages.get(0)
+    await near.pages.get(0)
+    /** Resolves once `far` has heard all that `near` has broadcast. */
+    const heard = async () => {
+      await near.flags.invalidate(0)
+      await eventually(() =>
+        expect(far.flags.stats().invalidationsReceived).toBe(near.flags.stats().invalidationsSent),
+      )
+    }
+    await near.rows.invalidate(0)
+    await heard()
+    await far.pages.get(1)
+    return { source, relay, near, far, heard }
+  }
+
+  test('is one request while other tags and rows are invalidated', async () => {
+    const { near, far, heard } = await site()
+    await Promise.all([near.rows.invalidate(2), near.instance.invalidateTag('row 2')])
+    await heard()
+    const sent = requests()
+    expect([await far.rows.get(1), await far.pages.get(1), sent]).toEqual(['old', 'old', ['mget', 'mget']])
+  })
+
+  const WRITES = [
+    ['row', ({ rows }) => rows.invalidate(1)],
+    ['tag', ({ instance }) => instance.invalidateTag('row 1')],
+    ['cache', ({ rows }) => rows.clear()],
+  ]
+
+  test.each(WRITES)("ends with its %s, by its own instance's write or another's", async (_what, write) => {
+    const { source, relay, near, far, heard } = await site()
+    source.set(1, 'theirs')
+    await write(near)
+    await heard()
+    expect(await far.pages.get(1)).toBe('theirs')
+    relay.subscriber.hold()
+    source.set(1, 'ours')
+    await write(far)
+    expect(await far.pages.get(1)).toBe('ours')
+  })
+
+  test.each(WRITES)('asks Redis about its %s when the message was lost', async (_what, write) => {
+    const { source, relay, near, far } = await site()
+    relay.subscriber.cut()
+    source.set(1, 'new')
+    await write(near)
+    relay.restore()
+    await eventually(() => expect(far.instance.lines.join()).toContain('may have missed'))
+    expect(await far.pages.get(1)).toBe('new')
+  })
+
+  test('asks Redis once the bus has been silent for maxStaleness', async () => {
+    const { source, relay, near, far } = await site()
+    relay.subscriber.silence()
+    source.set(1, 'new')
+    await near.rows.invalidate(1)
+    await sleep(1050)
+    expect(await far.pages.get(1)).toBe('new')
+  })
+})
+
+describe.each(['standalone', 'cluster'])("a reader who waits for another's load, on %s", (topology) => {
+  const own = useFleet(topology)
+
+  test.each([
+    ['its value', (held) => held.release(), 'redis'],
+    ['its failure', (held) => held.fail(new Error('down')), 'source'],
+  ])('is woken by %s, and does not poll', async (_what, end, tier) => {
+    const source = table({ 1: 'row' })
+    const [holder, waiter] = await own.caches(2, 'rows', { loader: source.loader })
+    await waiter.getIfPresent(0)
+    const held = source.hold()
+    const loading = holder.get(1).catch(() => {})
+    await held.read
+    const sent = requests(own)
+    const began = performance.now()
+    const waiting = waiter.getEntry(1)
+    await sleep(100)
+    end(held)
+    expect((await waiting).tier).toBe(tier)
+    await loading
+    // It also looks four times a second, in case the holder has died.
+    const looks = Math.floor((performance.now() - began) / 250)
+    expect(sent.filter((name) => name === 'claim').length).toBeLessThanOrEqual(2 + looks)
+    expect(sent.filter((name) => name === 'tell')).toHaveLength(2)
+  })
+})
