@@ -62,7 +62,7 @@ export function listen(
       state = 'listening'
     },
     failed: lose,
-    ...{ noticed: ignore, asked: ignore, wentBack: ignore, resumed: ignore },
+    ...{ noticed: ignore, asked: ignore, waited: ignore, wentBack: ignore, resumed: ignore },
   })
   bus.start()
   return bus
