@@ -1,4 +1,4 @@
-import { outside } from '../runtime/timers.js'
+import { nextTick, outside } from '../runtime/timers.js'
 import { turn } from './turn.js'
 
 export interface BatcherOptions<T> {
@@ -25,6 +25,8 @@ export class Batcher<T> {
   #head = 0
   #inFlight = 0
   #scheduled = false
+  /** Whether the latest batch had one item. The next is then unlikely to gain any by waiting for the turn to end. */
+  #wasAlone = false
   #drained: (() => void) | undefined
 
   constructor(private readonly options: BatcherOptions<T>) {}
@@ -34,7 +36,8 @@ export class Batcher<T> {
     if (waiting >= EAGER_ITEMS && this.#inFlight < EAGER_IN_FLIGHT) outside(this.#flush)
     else if (!this.#scheduled) {
       this.#scheduled = true
-      turn.atEnd(this.#endTurn)
+      if (this.#wasAlone && this.#inFlight === 0) outside(this.#hurry)
+      else turn.atEnd(this.#endTurn)
     }
   }
 
@@ -43,6 +46,8 @@ export class Batcher<T> {
     this.#flush()
     if (this.#inFlight > 0) await new Promise<void>((resolve) => (this.#drained = resolve))
   }
+
+  readonly #hurry = (): void => nextTick(this.#endTurn)
 
   readonly #endTurn = (): void => {
     this.#scheduled = false
@@ -72,6 +77,7 @@ export class Batcher<T> {
       end = start
       for (let bytes = 0; end < last && bytes < most; end++) bytes += weigh(queue[end] as T)
     }
+    this.#wasAlone = end - start === 1 && this.#inFlight === 1
     const spent = end * 2 >= queue.length
     this.#head = spent ? 0 : end
     if (spent) this.#queue = queue.slice(end)

@@ -1,9 +1,10 @@
-import { Command, type Redis, type RedisOptions, ReplyError } from 'ioredis'
+import { type Redis, type RedisOptions, ReplyError } from 'ioredis'
 import { RedisUnavailableError } from '../api/errors.js'
 import type { Clock } from '../api/instance.js'
 import { toError } from '../runtime/reporter.js'
 import { nextTick } from '../runtime/timers.js'
 import { redisChannel } from '../runtime/tracing.js'
+import { type Argument, WholeCommand } from './command.js'
 import { Deadlines, type Direction, type PendingCommand } from './deadlines.js'
 import { dial, hangUp } from './dial.js'
 import { HeldUpError, InterruptedError, isRepeatable } from './held-up.js'
@@ -12,7 +13,7 @@ import type { Script } from './script.js'
 import { describe } from './target.js'
 import { turn } from './turn.js'
 
-export type Argument = string | number | Buffer
+export type { Argument }
 
 export interface Environment {
   readonly namespace: string
@@ -233,10 +234,7 @@ export class Connection {
     return new Promise((resolve, reject) => {
       if (this.#ended !== undefined) return reject(this.#ended)
       const deadlines = this.#deadlines
-      const command = new Command(name, undefined, { replyEncoding })
-      // The constructor would flatten the arguments, which costs more than writing them.
-      command.args = args
-      command.stringifyArguments()
+      const command = new WholeCommand(name, args, replyEncoding)
       const request: PendingCommand = {
         operation,
         sentAt: deadlines.now,
