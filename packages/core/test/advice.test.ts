@@ -74,6 +74,10 @@ test.each([
     },
   ],
   [
+    'lookups that nothing fills',
+    { step: (cache, key) => (key % 2 ? cache.get(key) : cache.getIfPresent(key)) },
+  ],
+  [
     'a set after each miss',
     {
       step: async (cache, key) => (await cache.getIfPresent(key)) ?? cache.set(key, key),
@@ -125,8 +129,12 @@ describe('the recommendation', () => {
     expect(advice.notes[0]).toContain('12s of traffic cannot show')
   })
 
-  test('takes at most a quarter of maxMemory', async () => {
+  test.each([
+    ['a loader', undefined],
+    ['set', async (cache, key) => (await cache.getIfPresent(key)) ?? cache.set(key, 'x'.repeat(1000))],
+  ])('takes at most a quarter of maxMemory, with values from %s', async (_name, step) => {
     const { advice } = await run({
+      step,
       options: { maxMemory: 400_000 },
       policy: { loader: () => 'x'.repeat(1000) },
     })

@@ -68,12 +68,15 @@ export class Period {
     const earlier = reads[slot] as number
     const group = groupOf(earlier)
     if (earlier < MOST_READS) reads[slot] = earlier + 1
+    // The last lookup's caller stored nothing.
+    if (outcome === 'lookup' && awaitsFill[slot] === 1) this.#end(slot)
     awaitsFill[slot] = outcome === 'lookup' ? 1 : 0
     totals.sampled++
     ;(this.#reads[group] as number) += weight
     if (outcome !== 'cached') (this.#loads[group] as number) += weight
     if (outcome === 'bypassed') totals.bypassed += weight
-    if (earlier === 0 && entry !== undefined) {
+    // A key's first read has no entry if it was a lookup.
+    if (earlier < 2 && entry !== undefined) {
       totals.entries += weight
       totals.entryBytes += weight * entry.bytes
     }

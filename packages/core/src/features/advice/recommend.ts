@@ -139,16 +139,16 @@ function decide(
       `It has seen ${totals.reads} of the ${FEWEST_READS.toLocaleString('en')} reads that advice needs.`,
     )
   if (bestOffload < LEAST_OFFLOAD) {
+    if (!curves.isMeasured && settings.hasRedis)
+      return wait(
+        'Few reads would hit on one instance, and bypass hides what Redis would add; use shadow mode.',
+      )
     // Hits that were lost to an empty start might come with time; those lost to writes will not.
-    if (writesPerRead > 0.5 && bestOffload < LEAST_OFFLOAD * (1 - firstReads) && firstReads < 0.5)
+    if (writesPerRead > 0.5 && firstReads < 0.5)
       return refuse(`there are ${writesPerRead.toFixed(2)} writes for each read`)
     if (observedMs < PATIENCE || (!estimate.isLifeSeen && observedMs < PERIOD))
       return wait(
         `Only ${percent(bestOffload)} of reads would have hit so far, but ${toText(observedMs)} is too short to rule a cache out.`,
-      )
-    if (!curves.isMeasured && settings.hasRedis)
-      return wait(
-        'Few reads would hit on one instance, and bypass hides what Redis would add; use shadow mode.',
       )
     if (estimate.isShortOfMemory && !settings.hasRedis) return refuse('its keys do not fit in memory')
     return refuse('few keys are read again before they change or expire')
