@@ -114,9 +114,9 @@ function describe(advice: FleetAdvice): string[] {
   return [
     ...fitted(`${printable(cache)}: ${verdict}`),
     ...fitted(reason),
-    ...fitted(`From ${seen}, with ${writesPerRead} writes for each read.`),
-    ...(bySize.length === 0 ? [] : ['', ...sizes]),
-    ...(byLife.length === 0 ? [] : ['', ...lives]),
+    ...(reads === 0 ? [] : fitted(`From ${seen}, with ${writesPerRead} writes for each read.`)),
+    ...(bySize.length === 0 ? [] : ['', ...fitted('At the present life:'), ...sizes]),
+    ...(byLife.length === 0 ? [] : ['', ...fitted('At the recommended size:'), ...lives]),
     ...(notes.length === 0 ? [] : ['', ...notes.flatMap((note) => fitted(note))]),
   ]
 }

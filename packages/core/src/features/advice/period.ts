@@ -68,8 +68,9 @@ export class Period {
     const earlier = reads[slot] as number
     const group = groupOf(earlier)
     if (earlier < MOST_READS) reads[slot] = earlier + 1
-    // The last lookup's caller stored nothing.
-    if (outcome === 'lookup' && awaitsFill[slot] === 1) this.#end(slot)
+    // If the last lookup's caller stored nothing, the key has no entry and takes no room.
+    const isUnfilled = outcome === 'lookup' && awaitsFill[slot] === 1
+    if (isUnfilled) this.#end(slot)
     awaitsFill[slot] = outcome === 'lookup' ? 1 : 0
     totals.sampled++
     ;(this.#reads[group] as number) += weight
@@ -81,7 +82,7 @@ export class Period {
       totals.entryBytes += weight * entry.bytes
     }
 
-    const needed = recency.use(slot) * weight + 1
+    const needed = isUnfilled ? 0 : recency.use(slot) * weight + 1
     let size = 0
     while ((this.#sizes[size] as number) < needed) size++
     const time = now - this.startedAt

@@ -161,7 +161,7 @@ function decide(
   const localHitRate = curves.localHitRate(maxSize, longerLife?.column ?? LOCAL)
   return {
     verdict: 'cache',
-    reason: `The source would be spared ${percent(offload)} of reads, and ${percent(localHitRate)} would be local hits.`,
+    reason: `As recommended, the source would be spared ${percent(offload)} of reads, and ${percent(localHitRate)} would be local hits.`,
     overrides: { [cache]: policy },
     expected: { offload: rounded(offload), localHitRate: rounded(localHitRate) },
   }
