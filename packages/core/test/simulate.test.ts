@@ -93,7 +93,9 @@ describe('one log', () => {
     [gzipSync(common), '', /end its name with .gz/],
     ['a\na', '--lives 1m', /need times/],
     [common, '--lives 60', /--lives must be a positive duration/],
-    ['', '', /no reads/],
+    ['', '', /it is empty/],
+    [JSON.stringify([{ key: 1 }], null, 2), '', /one JSON array/],
+    ['1,secret\n2,secret', '--key id', /columns id; without a header, number the columns from 1$/],
   ])('bad input %# is refused with its cause', async (contents, flags, message) => {
     await expect(run(contents, flags)).rejects.toThrow(message)
   })

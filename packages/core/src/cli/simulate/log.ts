@@ -71,6 +71,9 @@ export class Log {
     const first = sample.slice(0, SAMPLE_LINES)
     if (first.filter((line) => line.includes('\0')).length > MOST_SKIPPED * first.length)
       throw new UsageError('this is not UTF-8 text; if it is gzip, end its name with .gz')
+    if (first.length === 0) throw new UsageError('it is empty')
+    if (given !== 'keys' && (first[0] === '[' || (first.length === 1 && first[0]?.startsWith('[{'))))
+      throw new UsageError("this is one JSON array; put an object on each line, as jq -c '.[]' does")
     const format = given ?? recognise(path, text, sample.slice(0, 10 * SAMPLE_LINES), layout)
     this.format = format
     if (format === 'json') {

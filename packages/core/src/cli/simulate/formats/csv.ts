@@ -74,7 +74,11 @@ export function csv(head: readonly string[], layout: Layout): Csv {
         ? 'say which column holds the key, with --key'
         : `no header has the columns ${wantedBy(layout).join(', ')}`
     const widest = rows.find((row) => row.length === width) ?? []
-    throw new UsageError(`${problem}; found ${JSON.stringify(widest.slice(0, 30))}`)
+    // A row with a number in it is data, whose keys must not be printed.
+    const found = widest.some((field) => /^\s*\d/.test(field))
+      ? 'without a header, number the columns from 1'
+      : `found ${JSON.stringify(widest.slice(0, 30))}`
+    throw new UsageError(`${problem}; ${found}`)
   }
   const names = numbered ? [] : (rows[top] ?? []).map(fold)
   const usual = (among: readonly string[], fits: (text: string) => boolean): string | undefined =>

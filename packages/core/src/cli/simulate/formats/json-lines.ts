@@ -30,7 +30,7 @@ function textAt(record: object, field: Field | undefined): string | undefined {
   let value: unknown = record
   for (const name of field) value = isObject(value) ? Reflect.get(value, name) : undefined
   if (value === undefined || value === null || value === '') return undefined
-  return isObject(value) ? JSON.stringify(value) : String(value)
+  return isObject(value) ? JSON.stringify(value) : String(value).trim()
 }
 
 /** The fields of `records` by their dotted names, which a nested object and a name with dots both give. */

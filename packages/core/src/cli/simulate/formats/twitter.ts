@@ -2,7 +2,7 @@ import { type Access, BadLine } from '../access.js'
 import { isOperation, readOperation } from '../fields.js'
 
 /** Seconds, key, key size, value size, client, operation and life. Nothing is quoted, and a key may have commas. */
-const ROW = /^(\d+),(.+),\d+,(\d+),\d+,([a-z]+),(\d+)$/
+const ROW = /^(\d+),(.+),\d+,(\d+),\d+,([A-Za-z]+),(\d+)$/
 
 export const isTwitterLine = (line: string): boolean => isOperation(ROW.exec(line)?.[4] ?? '')
 
