@@ -30,7 +30,7 @@ function textAt(record: object, field: Field | undefined): string | undefined {
   let value: unknown = record
   for (const name of field) value = isObject(value) ? Reflect.get(value, name) : undefined
   if (value === undefined || value === null || value === '') return undefined
-  return isObject(value) ? JSON.stringify(value) : String(value).trim()
+  return isObject(value) ? JSON.stringify(value) : String(value)
 }
 
 /** The fields of `records` by their dotted names, which a nested object and a name with dots both give. */
@@ -86,7 +86,7 @@ export function jsonLines(head: readonly string[], layout: Layout): { parse: Par
       // An application logs much besides its reads.
       if (text === undefined) return []
       const [at, operation, group] = [time, op, entity].map((field) => {
-        const value = textAt(record, field)
+        const value = textAt(record, field)?.trim()
         if (field !== undefined && value === undefined) throw new BadLine(`it has no ${field.join('.')}`)
         return value
       })
