@@ -41,8 +41,8 @@ const instances = (redis ? ['A', 'B', 'C'] : ['A']).map((name) => {
   }
 })
 await Promise.all(instances.map(({ tiercel }) => tiercel.ready()))
-const instanceFor = (request: number): (typeof instances)[number] =>
-  instances[request % instances.length] as never
+type Instance = (typeof instances)[number]
+const instanceFor = (request: number): Instance => instances[request % instances.length] as Instance
 
 async function cost(label: string, work: () => Promise<unknown>): Promise<void> {
   const [before, began] = [queries, performance.now()]
@@ -89,6 +89,24 @@ await instanceFor(0).products.update(launch, () =>
 )
 await sleep(20)
 console.log(`  after:  ${await prices()}`)
+
+console.log('\nA new cache is tried in shadow mode, where the database still answers every read')
+const trial = instanceFor(0).tiercel.cache('trial', { mode: 'shadow', maxSize: 50, loader: findProduct })
+await browse((id) => trial.get(id))
+const { requests, wouldHit } = trial.stats().shadow
+console.log(`  it would have spared ${Math.round((100 * wouldHit) / requests)}% of ${requests} reads`)
+console.log(`  advice: ${JSON.stringify(trial.advice().overrides)}`)
+trial.tiercel.on('stale', ({ key }) =>
+  console.log(`  a write forgot to invalidate, and key ${key} is reported`),
+)
+await db.query('update products set price = 1 where id = 2')
+await trial.get(2)
+// The invalidation of a write that is in flight has 2 s to come.
+await sleep(2200)
+
+console.log(
+  `\nWhy is the new product as it is?\n  ${(await instanceFor(1).products.explain(launch)).summary}`,
+)
 
 await Promise.all(instances.map(({ tiercel }) => tiercel.close()))
 await Promise.all([db.close(), redis?.stop()])

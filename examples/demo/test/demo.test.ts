@@ -15,6 +15,9 @@ test('the demo shows less load, one query for a stampede, and a change seen by a
   const output = await demo()
   expect(Number(/with it +(\d+) queries/.exec(output)[1])).toBeLessThanOrEqual(1000)
   expect(output).toMatch(/without the cache +6000 queries.*stampede costs +1 query.*after: +A 9, B 9, C 9/s)
+  expect(output).toMatch(
+    /would have spared \d\d%.*advice: \{"trial".*key 2 is reported.*last ended by a write/s,
+  )
 })
 
 test('without Redis it says so, and runs local-only', { timeout: 120_000 }, async () => {
