@@ -7,8 +7,8 @@ import type { Waiter } from './waiters.js'
 export interface ReadListener {
   /** `hit` is called only for an entry whose `hash` is below this. */
   readonly threshold: number
-  /** Gives it the count of all hits, which is kept anyway. */
-  countHitsOf(counts: Pick<Counts, 'localHits'>): void
+  /** Gives it the counts of all hits, which are kept anyway. */
+  countHitsOf(counts: Counts): void
   hit(entry: LocalEntry, now: number): void
   /** Any read that the local tier did not answer. */
   missed(): void

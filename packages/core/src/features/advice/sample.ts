@@ -23,7 +23,7 @@ export interface SampleParts extends Pick<LoadParts, 'policy' | 'clock'> {
  * with time and with traffic, and the rate falls whenever that runs out.
  */
 const BUDGET = { first: 20_000, least: 2000, most: 200_000 }
-const EARNED = { perMs: 20, perHit: 1 / 256, perMiss: 1 / 2, perWrite: 1 / 64 }
+const EARNED = { perMs: 20, perHit: 1 / 256, perRedisHit: 1 / 32, perLoad: 1 / 2, perWrite: 1 / 64 }
 /** Of the memory that an instance's caches share. */
 const MEMORY_SHARE = 1 / 4
 /** Misses between two looks at the clock, for a period whose rate has fallen so far that it samples nothing. */
@@ -35,8 +35,9 @@ export class Sample implements ReadListener, WriteListener {
   threshold = HASHES
   #period: Period | undefined
   #previous: { readonly report: Report; readonly keepUntil: number } | undefined
-  readonly #counts: Pick<Counts, 'localHits'>[] = []
+  readonly #counts: Counts[] = []
   #hitsBefore = 0
+  #redisHitsBefore = 0
   #misses = 0
   #budget = 0
   /** What had been earned when the budget was last renewed. */
@@ -46,7 +47,7 @@ export class Sample implements ReadListener, WriteListener {
 
   constructor(private readonly parts: SampleParts) {}
 
-  countHitsOf(counts: Pick<Counts, 'localHits'>): void {
+  countHitsOf(counts: Counts): void {
     this.#counts.push(counts)
   }
 
@@ -113,6 +114,7 @@ export class Sample implements ReadListener, WriteListener {
     this.#period = this.#previous = undefined
     this.threshold = HASHES
     this.#hitsBefore += this.#hits
+    this.#redisHitsBefore += this.#redisHits
     this.#misses = this.#earned = this.#readsWhenSampled = 0
   }
 
@@ -135,6 +137,10 @@ export class Sample implements ReadListener, WriteListener {
     return hits
   }
 
+  get #redisHits(): number {
+    return this.#counts.reduce((sum, { redisHits }) => sum + redisHits, -this.#redisHitsBefore)
+  }
+
   #read(hash: number, now: number, entry: LocalEntry | undefined, outcome: Outcome): void {
     const period = this.#periodAt(now)
     if (hash >= period.threshold) return
@@ -150,8 +156,10 @@ export class Sample implements ReadListener, WriteListener {
   }
 
   #renewBudget(period: Period, now: number): void {
-    const { perMs, perHit, perMiss, perWrite } = EARNED
-    const byTraffic = this.#hits * perHit + this.#misses * perMiss + period.totals.writes * perWrite
+    const { perMs, perHit, perRedisHit, perLoad, perWrite } = EARNED
+    const redisHits = this.#redisHits
+    const byMisses = redisHits * perRedisHit + (this.#misses - redisHits) * perLoad
+    const byTraffic = this.#hits * perHit + byMisses + period.totals.writes * perWrite
     const earned = (now - period.startedAt) * perMs + byTraffic
     const balance = Math.min(BUDGET.most, earned - this.#earned)
     if (balance < BUDGET.least) period.lowerRate()
