@@ -25,9 +25,22 @@ function lineOf({ at, key, isWrite }: Request, { isAccessLog }: Workload): strin
 }
 
 function predict(workload: Workload): Figures {
-  const { requests, maxSize, life, isAlone } = workload
+  const { requests, maxSize, life, loadMs, isAlone } = workload
+  // A log in whole seconds cannot say which reads met.
+  const timing = workload.isAccessLog ? [] : ['--load-time', `${loadMs}ms`]
   const fleet = isAlone ? [] : ['--instances', String(INSTANCES)]
-  const args = [BIN, 'simulate', '-', '--json', '--sizes', String(maxSize), '--lives', life, ...fleet]
+  const args = [
+    BIN,
+    'simulate',
+    '-',
+    '--json',
+    '--sizes',
+    String(maxSize),
+    '--lives',
+    life,
+    ...fleet,
+    ...timing,
+  ]
   const input = requests.map((request) => lineOf(request, workload)).join('\n')
   return JSON.parse(execFileSync(process.execPath, args, { input, encoding: 'utf8' })).results[0]
 }

@@ -29,6 +29,16 @@ const lruLoads = ({ results }) =>
 const times = (length, make) => Array.from({ length }, (_, index) => make(index))
 const seeded = (property) => fc.assert(property, { seed: 1 })
 
+test('with --load-time, reads join a running load, and a write that overtakes it has a waiting instance load again', async () => {
+  const line = (at, method) => JSON.stringify({ time: 1.8e12 + at, key: 'row', method })
+  const log = [...times(20, (at) => line(at, 'GET')), line(30, 'PUT')]
+  const result = async (flags) => (await data(log, `--sizes 9 --lives 1m --instances 2 ${flags}`)).results[0]
+  expect([await result(''), await result('--load-time 50ms')]).toMatchObject([
+    { loads: 1, localHitRate: 0.9 },
+    { loads: 2, localHitRate: 0 },
+  ])
+})
+
 const epoch = (seconds) => 1.7e9 + Number(seconds)
 const iso = (seconds) => new Date(1000 * epoch(seconds)).toISOString()
 const nginx = (seconds, request, status = 200) =>

@@ -24,7 +24,7 @@ export interface Claimant {
 /** A batch that needs other keys of its own cache holds leases itself, for which another instance's batch may be waiting. */
 const BATCH_PATIENCE = 1000
 /** After waiting for so many leases that came to nothing, a load goes ahead without one. */
-const MOST_FRUITLESS = 2
+export const MOST_FRUITLESS = 2
 /** After rejecting so many entries in a row, a load claims whatever is there. */
 const MOST_REJECTED = 3
 

@@ -34,6 +34,7 @@ const OPTIONS = {
   instances: TEXT,
   jitter: TEXT,
   'double-delete': TEXT,
+  'load-time': TEXT,
 }
 const DEFAULTS = mergeLayers('simulate', [])
 const MOST_TRIALS = 200
@@ -70,6 +71,7 @@ async function run(path: string, flags: Flags): Promise<Output> {
   const jitter = read('jitter', SCHEMA.jitter, flags.jitter) ?? DEFAULTS.jitter
   const holdOff = read('double-delete', durationOrZero, flags['double-delete']) ?? DEFAULTS.doubleDelete
 
+  const loadMs = read('load-time', durationOrZero, flags['load-time']) ?? 0
   const text = await openText(path)
   try {
     const log = new Log(path, text, format, {
@@ -81,8 +83,13 @@ async function run(path: string, flags: Flags): Promise<Output> {
       delimiter: flags.delimiter?.replace('\\t', '\t'),
     })
     const { isTimed } = log
-    if (!isTimed && (flags.lives ?? unit ?? flags.jitter ?? flags['double-delete']) !== undefined)
-      throw new UsageError('--lives, --jitter, --double-delete and --time-unit need times; give --time')
+    if (
+      !isTimed &&
+      (flags.lives ?? unit ?? flags.jitter ?? flags['double-delete'] ?? flags['load-time']) !== undefined
+    )
+      throw new UsageError(
+        '--lives, --jitter, --double-delete, --load-time and --time-unit need times; give --time',
+      )
     if (EVICTIONS.length * sizes.length * (isTimed ? lives.length : 1) > MOST_TRIALS)
       throw new UsageError(`that is more than ${MOST_TRIALS} settings`)
     const replay = new Replay({
@@ -91,6 +98,7 @@ async function run(path: string, flags: Flags): Promise<Output> {
       instances,
       jitter,
       holdOff: isTimed ? holdOff : 0,
+      loadMs,
       isTimed,
       isGrouped: entity !== 'none',
       sets: log.maySet ? sets : 'writes',
@@ -125,7 +133,8 @@ FILE may end in .gz, or be - for standard input.
   --sizes LIST       values of maxSize; default: 100,1000,10000,100000
   --lives LIST       values of expireAfterWrite; default: 10s,1m,5m,1h
   --jitter SHARE     default: 0.1
-  --double-delete D  the hold-off after a write; default: 1s`,
+  --double-delete D  the hold-off after a write; default: 1s
+  --load-time D      how long a load takes; default: 0`,
   async run(args) {
     const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
     const [path] = positionals

@@ -1,5 +1,6 @@
 import type { BoundedMap } from '../../local/eviction/bounds.js'
 import { createBoundedMap } from '../../local/eviction/create.js'
+import { RunningLoad } from './running-load.js'
 
 export interface Settings {
   readonly sizes: readonly number[]
@@ -9,6 +10,7 @@ export interface Settings {
   readonly instances: number | undefined
   readonly jitter: number
   readonly holdOff: number
+  readonly loadMs: number
 }
 
 export interface Outcome {
@@ -22,6 +24,8 @@ export interface Outcome {
 interface Entry {
   readonly weight: number
   readonly until: number
+  /** While it is being loaded. */
+  readonly load?: RunningLoad
 }
 
 /** One setting of the local tier, on the store that real caches use. */
@@ -30,6 +34,8 @@ interface Trial {
   readonly eviction: Eviction
   readonly tiers: (BoundedMap<Entry> | undefined)[]
   misses: number
+  /** Reads that joined a running load. */
+  joins: number
 }
 
 export const EVICTIONS = ['lru', 's3fifo'] as const
@@ -70,6 +76,7 @@ class Expiring {
 interface Life {
   readonly name: string | undefined
   readonly ms: number
+  readonly loadMs: number
   readonly redis: Expiring | undefined
   readonly trials: readonly Trial[]
   loads: number
@@ -97,13 +104,27 @@ const shorten = (digest: string): number =>
 
 /** The entry that a local miss would get, from Redis or from a load. */
 function readRedis(life: Life, { id, now, instance, share, heldUntil }: Step): Entry | undefined {
-  if (instance === ALL) return void life.redis?.delete(id)
   const found = life.redis?.get(id, now)
-  if (found !== undefined) return found
-  const entry = { weight: 1, until: Math.min(now + life.ms * share, heldUntil) }
-  life.redis?.set(id, entry, now)
-  life.loads++
-  return entry
+  const running = found?.load !== undefined && now < found.load.endsAt ? found.load : undefined
+  const start = (load: RunningLoad | undefined): Entry => {
+    const entry = {
+      weight: 1,
+      until: Math.min(now + life.loadMs + life.ms * share, heldUntil),
+      ...(load && { load }),
+    }
+    life.redis?.set(id, entry, now)
+    life.loads++
+    return entry
+  }
+  if (instance === ALL) {
+    life.redis?.delete(id)
+    const { next, alone = 0 } = running?.overtake(now + life.loadMs) ?? {}
+    if (next !== undefined) start(next)
+    life.loads += alone
+    return undefined
+  }
+  running?.join(instance)
+  return found ?? start(life.loadMs > 0 ? new RunningLoad(now + life.loadMs, instance) : undefined)
 }
 
 function runTrial(trial: Trial, steps: readonly Step[], entries: readonly (Entry | undefined)[]): void {
@@ -117,6 +138,7 @@ function runTrial(trial: Trial, steps: readonly Step[], entries: readonly (Entry
     tiers[instance] ??= createBoundedMap({ maxSize, eviction, onEvict: ignore })
     const tier = tiers[instance]
     const copy = tier.get(localId)
+    if (copy !== undefined && now < (copy.load?.endsAt ?? now)) trial.joins++
     if (copy !== undefined && now < copy.until) return
     if (copy !== undefined) tier.delete(localId)
     tier.set(localId, entry)
@@ -126,7 +148,7 @@ function runTrial(trial: Trial, steps: readonly Step[], entries: readonly (Entry
 
 function ignore(): void {}
 
-/** One cache of a fleet, under every setting at once. Loads and invalidations take no time. */
+/** One cache of a fleet, under every setting at once. Invalidations take no time. */
 export class Model {
   reads = 0
   writes = 0
@@ -138,9 +160,10 @@ export class Model {
     this.#lives = settings.lives.map(({ name, ms }) => ({
       name,
       ms,
+      loadMs: settings.loadMs,
       redis: settings.instances === undefined ? undefined : new Expiring(),
       trials: settings.sizes.flatMap((maxSize) =>
-        EVICTIONS.map((eviction) => ({ maxSize, eviction, tiers: [], misses: 0 })),
+        EVICTIONS.map((eviction) => ({ maxSize, eviction, tiers: [], misses: 0, joins: 0 })),
       ),
       loads: 0,
     }))
@@ -156,8 +179,9 @@ export class Model {
 
   invalidate(id: string, now: number): void {
     const { holdOff } = this.settings
-    if (holdOff > 0) this.#holdOffs.set(id, { weight: 1, until: now + holdOff }, now)
-    this.#steps.push({ id, localId: shorten(id), now, instance: ALL, share: 0, heldUntil: 0 })
+    const heldUntil = holdOff > 0 ? now + holdOff : Number.POSITIVE_INFINITY
+    if (holdOff > 0) this.#holdOffs.set(id, { weight: 1, until: heldUntil }, now)
+    this.#steps.push({ id, localId: shorten(id), now, instance: ALL, share: 1, heldUntil })
   }
 
   /** Runs the steps so far through one trial after another, whose tables thus stay in the processor's cache. */
@@ -174,12 +198,12 @@ export class Model {
     this.catchUp()
     const { sizes } = this.settings
     const outcomes = this.#lives.flatMap(({ name, redis, trials, loads }) =>
-      trials.map(({ maxSize, eviction, misses }) => {
+      trials.map(({ maxSize, eviction, misses, joins }) => {
         return {
           maxSize,
           life: name,
           eviction,
-          localHits: this.reads - misses,
+          localHits: this.reads - misses - joins,
           loads: redis ? loads : misses,
         }
       }),
