@@ -6,9 +6,10 @@ import { MUTANTS, type Mutant } from './mutant-list.js'
 import { runChaos } from './run.js'
 
 const ATTEMPTS = 4
-const TEST_FILES = ['roll-call', 'failover', 'managed', 'durability', 'dependency-races', 'tag-markers'].map(
-  (name) => `packages/core/test/${name}.test.ts`,
-)
+const TEST_FILES = [
+  ...['roll-call', 'failover', 'managed', 'durability', 'dependency-races', 'tag-markers'],
+  ...['round-trips', 'shadow'],
+].map((name) => `packages/core/test/${name}.test.ts`)
 const root = fileURLToPath(new URL('../../../..', import.meta.url))
 // Inside node_modules, so that the copies find their own dependencies.
 const copies = join(root, 'node_modules/.mutant/node_modules')
@@ -34,22 +35,24 @@ async function brokenRules({ chaos }: Mutant): Promise<string[]> {
 }
 
 function failedTests(pattern: string): string[] {
-  const args = ['vitest', 'run', '--reporter=json', '-t', pattern, ...TEST_FILES]
+  // A test of several cases has only part of its name in its file.
+  const files = TEST_FILES.filter((file) => new RegExp(pattern).test(readFileSync(join(root, file), 'utf8')))
+  const args = ['vitest', 'run', '--reporter=json', '-t', pattern, ...(files.length > 0 ? files : TEST_FILES)]
   const { stdout } = spawnSync('npx', args, {
     cwd: root,
     encoding: 'utf8',
     env: { ...process.env, TIERCEL_MUTANT: entry },
   })
-  const files: { assertionResults: { status: string; title: string }[] }[] = JSON.parse(stdout).testResults
-  return files.flatMap(({ assertionResults }) =>
+  const results: { assertionResults: { status: string; title: string }[] }[] = JSON.parse(stdout).testResults
+  return results.flatMap(({ assertionResults }) =>
     assertionResults
       .filter(({ status }) => status === 'failed')
       .map(({ title }) => `the test "${title}" fails`),
   )
 }
 
-const [wanted = ''] = process.argv.slice(2)
-for (const [guard, mutant] of Object.entries(MUTANTS).filter(([name]) => name.includes(wanted))) {
+const wanted = new RegExp(process.argv[2] ?? '')
+for (const [guard, mutant] of Object.entries(MUTANTS).filter(([name]) => wanted.test(name))) {
   build(mutant)
   const signs = mutant.test === undefined ? await brokenRules(mutant) : failedTests(mutant.test)
   console.log(`Without ${guard}: ${signs.length > 0 ? signs.join('; ') : 'NOT NOTICED'}`)
