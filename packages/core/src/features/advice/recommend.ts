@@ -5,7 +5,7 @@ import { LIVES, LOCAL, merge, OWN, PERIOD, type Report } from './report.js'
 
 const FEWEST_READS = 1000
 /** A size is charted if so many sampled keys stand for it. */
-const FEWEST_SAMPLED = 20
+const FEWEST_SAMPLED = 50
 /** Below this offload, a cache costs more than it saves. */
 const LEAST_OFFLOAD = 0.2
 /** Keys that are never read twice are blamed only after this long. */
