@@ -1,28 +1,23 @@
-import type { LRUCache } from 'lru-cache'
 import type { KeyId } from '../../keys/key.js'
 import type { BoundedMap, Bounds, Weighted } from './bounds.js'
 import { Queue } from './queue.js'
 
 /** Evicts the entry that was used longest ago. */
 export class LruMap<E extends Weighted> implements BoundedMap<E> {
-  readonly #queue: Queue<E>
-  readonly #items: LRUCache<KeyId, E>
+  readonly #queue = new Queue<E>()
 
-  constructor(private readonly bounds: Bounds<E>) {
-    this.#queue = new Queue<E>(bounds.maxSize, bounds.onEvict)
-    this.#items = this.#queue.items
-  }
+  constructor(private readonly bounds: Bounds<E>) {}
 
   get size(): number {
-    return this.#items.size
+    return this.#queue.size
   }
 
   get(id: KeyId): E | undefined {
-    return this.#items.get(id)
+    return this.#queue.use(id)
   }
 
   peek(id: KeyId): E | undefined {
-    return this.#items.peek(id)
+    return this.#queue.peek(id)
   }
 
   set(id: KeyId, entry: E): void {
@@ -37,7 +32,8 @@ export class LruMap<E extends Weighted> implements BoundedMap<E> {
   }
 
   evict(): void {
-    this.bounds.onEvict(this.#queue.shift() as E, this.#queue.lastId)
+    const id = this.#queue.oldestId
+    this.bounds.onEvict(this.#queue.remove(id) as E, id)
   }
 
   delete(id: KeyId): E | undefined {
@@ -45,6 +41,6 @@ export class LruMap<E extends Weighted> implements BoundedMap<E> {
   }
 
   values(): Iterable<E> {
-    return this.#items.values()
+    return this.#queue.values()
   }
 }
