@@ -3,6 +3,7 @@ import type { Scope } from '../api/key.js'
 import type { ResolvedPolicy } from '../api/policy.js'
 import { check, label } from '../runtime/options.js'
 import { decodeKey, encodeKey, type KeyId, shapeOf } from './key.js'
+import { IdMemo } from './memo.js'
 
 /** One entry of a cache: the key as the caller gave it, its tenant, and the id that both tiers know it by. */
 export interface Address {
@@ -16,12 +17,13 @@ type AddressingOptions = Pick<ResolvedPolicy, 'scope' | 'hashKeys' | 'key'>
 /** No key's own id has anything after a closing quote, so a scoped id cannot collide with one. */
 const SCOPED = /^("(?:[^"\\]|\\.)*")\//
 
+const scopedIds = new IdMemo(([scope, id]: [string, KeyId]) => `${JSON.stringify(scope)}/${id}`)
+
 /** How one cache turns keys into ids. */
 export class Addressing {
   readonly #hashed: boolean
-  /** The last tenant that was met, and what its ids start with. Calls come in runs of one tenant. */
+  /** The last tenant that was met, which needs no second check. Calls come in runs of one tenant. */
   #latest = '-'
-  #prefix = '"-"/'
 
   constructor(
     private readonly where: string,
@@ -56,7 +58,8 @@ export class Addressing {
     if (scope === undefined) return undefined
     if (given !== undefined) return scopeText(this.where, given)
     const present = scope()
-    return present === this.#latest ? this.#latest : scopeText(this.where, present)
+    if (present !== this.#latest) this.#latest = scopeText(this.where, present)
+    return this.#latest
   }
 
   id(key: unknown, scope: string | undefined): KeyId {
@@ -65,12 +68,7 @@ export class Addressing {
 
   #idOfCanonical(key: unknown, scope: string | undefined): KeyId {
     const id = this.#hashed ? digest(encodeKey(key)) : encodeKey(key)
-    if (scope === undefined) return id
-    if (scope !== this.#latest) {
-      this.#latest = scope
-      this.#prefix = `${JSON.stringify(scope)}/`
-    }
-    return this.#prefix + id
+    return scope === undefined ? id : scopedIds.idOf([scope, id])
   }
 
   of(key: unknown): Address {

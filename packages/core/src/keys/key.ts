@@ -1,7 +1,8 @@
 /// <reference lib="es2024.string" />
 import { types } from 'node:util'
 import type { Key } from '../api/key.js'
-import { formatStep, hiddenProperty, inheritsNothing } from './properties.js'
+import { IdMemo } from './memo.js'
+import { formatStep, hiddenProperty, isPlain } from './properties.js'
 
 /**
  * A key's identity. A 32-bit integer is a number, an ordinary string is itself, and anything else is
@@ -12,6 +13,8 @@ export type KeyId = string | number
 /** V8 hashes strings past 16,383 characters by their length alone, which would make lookups linear. */
 const MAX_LENGTH = 16_000
 const MAX_DEPTH = 32
+/** Of 32 bits, with its sign. */
+const LONGEST_INTEGER = 11
 /** Starts a date inside a composite key. A string that starts with it gets a second one. */
 const DATE_MARK = '@'
 
@@ -21,6 +24,8 @@ const ZERO = 0x30
 const NINE = 0x39
 const BRACKET = 0x5b
 const BRACE = 0x7b
+
+const composites = new IdMemo(idOfComposite)
 
 /** Gives the id of `key`, or throws a `TypeError` that says why it cannot be a key. */
 export function encodeKey(key: unknown): KeyId {
@@ -37,7 +42,7 @@ export function likelyId(key: unknown): KeyId | undefined {
   if (typeof key === 'number') return (key | 0) === key ? key | 0 : undefined
   if (typeof key !== 'string' || key.length === 0 || key.length > MAX_LENGTH) return undefined
   const first = key.charCodeAt(0)
-  return first > NINE && first !== BRACKET && first !== BRACE ? key : undefined
+  return (first > NINE || key.length > LONGEST_INTEGER) && !startsLikeJson(first) ? key : undefined
 }
 
 /** One letter for each string (`s`), number (`n`) and bigint (`b`) in a valid key: what its id leaves out. */
@@ -88,9 +93,13 @@ function idOfText(text: string): KeyId {
 
 function idOfOther(key: unknown): KeyId {
   if (typeof key === 'number' || typeof key === 'bigint') return idOfText(digitsOf(key, []))
-  if (typeof key === 'object' && key !== null && !types.isDate(key)) return withinLimit(write(key, [], []))
-  const got = types.isDate(key) ? 'a Date on its own (use [date] or date.getTime())' : describe(key)
-  throw new TypeError(`a key must be a string, number, bigint, array or plain object; got ${got}`)
+  if (typeof key === 'object' && key !== null) return composites.idOf(key)
+  throw notAKey(describe(key))
+}
+
+function idOfComposite(key: object): string {
+  if (types.isDate(key)) throw notAKey('a Date on its own (use [date] or date.getTime())')
+  return withinLimit(write(key, [], []))
 }
 
 function startsLikeJson(code: number): boolean {
@@ -100,7 +109,7 @@ function startsLikeJson(code: number): boolean {
 /** The 32-bit integer that prints as exactly `text`, if there is one. */
 function smallInteger(text: string): number | undefined {
   const start = text.length > 1 && text.charCodeAt(0) === MINUS ? 1 : 0
-  if (text.length === 0 || text.length > 11) return undefined
+  if (text.length === 0 || text.length > LONGEST_INTEGER) return undefined
   if (text.length > 1 && text.charCodeAt(start) === ZERO) return undefined
   let value = 0
   for (let i = start; i < text.length; i++) {
@@ -191,13 +200,6 @@ function sortedNames(object: object): string[] {
   return names
 }
 
-/** Also true of a plain object from another realm, as in a test runner's sandbox. */
-function isPlain(object: object): boolean {
-  const prototype = Object.getPrototypeOf(object)
-  if (prototype === Object.prototype || inheritsNothing(prototype)) return true
-  return Object.getPrototypeOf(prototype) === null && Object.hasOwn(prototype, 'isPrototypeOf')
-}
-
 /** Query builders keep operators under symbols; to leave them out would give two queries one key. */
 function refuseHidden(object: object, names: string[], path: Path): void {
   const hidden = hiddenProperty(object, names)
@@ -216,6 +218,10 @@ function describe(part: unknown): string {
   return typeof part === 'object'
     ? `an instance of ${part.constructor?.name || 'a class'}`
     : `a ${typeof part}`
+}
+
+function notAKey(got: string): TypeError {
+  return new TypeError(`a key must be a string, number, bigint, array or plain object; got ${got}`)
 }
 
 function unsupported(part: unknown, path: Path): TypeError {

@@ -7,6 +7,13 @@ export function inheritsNothing(prototype: object | null): boolean {
   return prototype === null || (!Object.getPrototypeOf(prototype) && Reflect.ownKeys(prototype).length === 0)
 }
 
+/** Also true of a plain object from another realm, as in a test runner's sandbox. */
+export function isPlain(object: object): boolean {
+  const prototype = Object.getPrototypeOf(object)
+  if (prototype === Object.prototype || inheritsNothing(prototype)) return true
+  return Object.getPrototypeOf(prototype) === null && Object.hasOwn(prototype, 'isPrototypeOf')
+}
+
 /** Prisma gives a row with computed fields its own way to print, which holds no data. */
 export function holdsData(name: string | symbol): boolean {
   return name !== inspect.custom

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto'
+import { Trie } from '../keys/trie.js'
 
 /*
  * A payload carries its own table of structures: a digest, then the lists of property names as JSON.
@@ -15,56 +16,19 @@ const MAX_REMEMBERED_BYTES = 2_000_000
 
 export type Structure = readonly string[]
 
-let nodes = 0
+/** No fewer than the tries' nodes. */
+let steps = 0
 let tableBytes = 0
-
-/** A trie, whose nodes mostly have one child and so need no Map. */
-class Trie<Step, Value> {
-  value: Value | undefined = undefined
-  #step: Step | undefined = undefined
-  #child: Trie<Step, Value> | undefined = undefined
-  #others: Map<Step, Trie<Step, Value>> | undefined = undefined
-
-  find(steps: readonly Step[]): Value | undefined {
-    let node: Trie<Step, Value> | undefined = this
-    for (let i = 0; node !== undefined && i < steps.length; i++) node = node.#next(steps[i] as Step)
-    return node?.value
-  }
-
-  add(steps: readonly Step[], value: Value): Value {
-    let node: Trie<Step, Value> = this
-    for (const step of steps) node = node.#next(step) ?? node.#grow(step)
-    node.value = value
-    return value
-  }
-
-  #next(step: Step): Trie<Step, Value> | undefined {
-    return this.#step === step ? this.#child : this.#others?.get(step)
-  }
-
-  #grow(step: Step): Trie<Step, Value> {
-    const child = new Trie<Step, Value>()
-    nodes++
-    if (this.#child === undefined) {
-      this.#step = step
-      this.#child = child
-    } else {
-      this.#others ??= new Map()
-      this.#others.set(step, child)
-    }
-    return child
-  }
-}
 
 let structures = new Trie<string, Structure>()
 let tables = new Trie<Structure, Buffer>()
 
 /** Starting afresh is safe at any time: at worst, one table lists a structure twice. */
 function makeRoom(): void {
-  if (nodes < MAX_REMEMBERED && tableBytes < MAX_REMEMBERED_BYTES) return
+  if (steps < MAX_REMEMBERED && tableBytes < MAX_REMEMBERED_BYTES) return
   structures = new Trie()
   tables = new Trie()
-  nodes = 0
+  steps = 0
   tableBytes = 0
 }
 
@@ -80,6 +44,7 @@ export function indexIn(table: Structure[], names: Structure): number {
     if (table.length === MAX_STRUCTURES || names.length > MAX_PROPERTIES || !names.every(isFieldName))
       return -1
     makeRoom()
+    steps += names.length
     structure = structures.add(names, names)
   }
   for (let i = 0; i < table.length; i++) if (table[i] === structure) return i
@@ -100,6 +65,7 @@ export function writeStructures(table: readonly Structure[]): Buffer {
   bytes.set(digestOf(json))
   bytes.set(json, DIGEST_BYTES)
   makeRoom()
+  steps += table.length
   tableBytes += bytes.length
   return tables.add(table, bytes)
 }
