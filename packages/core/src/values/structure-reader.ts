@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
 import { type Builder, builder, setField } from './builders.js'
-import { taken } from './per-read.js'
+import { PerRead, taken } from './per-read.js'
 import { DIGEST_BYTES, digestOf, MAX_PROPERTIES, MAX_STRUCTURES, type Structure } from './structure-writer.js'
 import { Refusal } from './value-error.js'
 
@@ -17,29 +17,42 @@ export interface PartDecoder {
   protect(object: object): unknown
 }
 
-/** Compiling costs about as much as this many reads save. */
+/** Compiling costs about as much as this many uses save. */
 const COMPILE_AFTER = 32
 const MAX_REMEMBERED_BYTES = 1_000_000
 const MAX_REMEMBERED = 2_000
 
-/** Reads the objects of one structure: in a loop at first, and with code of its own once it is common. */
+/** Reads and builds the objects of one structure: in a loop at first, and with code of its own once it is common. */
 export class StructureReader {
   readonly size: number
   read: (reader: PartDecoder) => unknown
 
   constructor(names: Structure) {
     this.size = names.length
+    let uses = 0
+    let compiled: Compiled | undefined
+    const use = (): void => {
+      if (++uses === COMPILE_AFTER) compiled = compile(names)
+      if (compiled !== undefined) this.read = compiled.read
+    }
+    // A row that is copied per read keeps this builder, and the first rows to be read are often the hottest.
     const slow = builder((parts) => {
+      if (compiled !== undefined) return compiled.build(parts)
+      use()
       const object = {}
       for (let i = 0; i < names.length; i++) setField(object, names[i] as string, taken(parts[i]))
       return object
     })
-    let uses = 0
     this.read = (reader) => {
-      if (++uses === COMPILE_AFTER) this.read = compile(names) ?? this.read
+      use()
       return reader.assemble(slow, names.length)
     }
   }
+}
+
+interface Compiled {
+  read(reader: PartDecoder): unknown
+  build(parts: unknown[]): object
 }
 
 /**
@@ -47,25 +60,30 @@ export class StructureReader {
  * pretenured (see docs/architecture.md). Names reach the code only as JSON strings. Gives nothing for a name
  * that assignment might not make an own property, or in a process that forbids code generation.
  */
-function compile(names: Structure): StructureReader['read'] | undefined {
+function compile(names: Structure): Compiled | undefined {
   if (names.some((name) => name in Object.prototype)) return undefined
   const list = (part: (i: number) => string): string => names.map((_, i) => part(i)).join()
   const locals = list((i) => `v${i}`)
-  const copy = `new Plain(${list((i) => `taken(parts[${i}])`)})`
+  // Unlike a call of `taken`, a test for each field lets V8 learn which fields are copied.
+  const copy = list(
+    (i) => `typeof (part = parts[${i}]) === 'object' && part instanceof PerRead ? part.take() : part`,
+  )
   // `arrayOf` stands in for an array literal, for the same reason.
   const source = `
     const Plain = function Object(${locals}) { ${list((i) => `this[${JSON.stringify(names[i])}] = v${i}`)} }
     Plain.prototype = Object.prototype
     const arrayOf = (...parts) => parts
-    const builder = { open: (parts) => ${copy}, frozen: (parts) => Object.freeze(${copy}) }
-    return (reader) => {
+    const build = (parts) => { let part; return new Plain(${copy}) }
+    const builder = { open: build, frozen: (parts) => Object.freeze(build(parts)) }
+    const read = (reader) => {
       const copies = reader.copies
       ${names.map((_, i) => `const v${i} = reader.read()`).join('\n')}
       if (reader.copies === copies) return reader.protect(new Plain(${locals}))
       return reader.defer(builder, arrayOf(${locals}))
-    }`
+    }
+    return { read, build }`
   try {
-    return new Function('taken', source)(taken)
+    return new Function('PerRead', source)(PerRead)
   } catch (error) {
     if (error instanceof EvalError) return undefined
     throw error
