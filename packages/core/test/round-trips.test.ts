@@ -2,7 +2,7 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, useFleet } from './support/fleet.js'
-import { range, table } from './support/source.js'
+import { manualClock, range, table } from './support/source.js'
 
 const fleet = useFleet('standalone', { defaults: { doubleDelete: 0 } })
 
@@ -185,6 +185,25 @@ describe('a Redis hit with tags or dependencies', () => {
     relay.restore()
     await eventually(() => expect(far.instance.lines.join()).toContain('may have missed'))
     expect(await far.pages.get(1)).toBe('new')
+  })
+
+  test('is trusted locally no longer than the bus was heard', async () => {
+    const source = table({ 1: 'old' })
+    const clock = manualClock()
+    const policy = { loader: source.loader, tags: () => ['all'], expireAfterWrite: '1h' }
+    const [near] = await fleet.caches(1, 'rows', policy)
+    const { relay, tiercel } = await fleet.relayed({ clock })
+    const far = tiercel.cache('rows', policy)
+    await far.get(0)
+    await near.get(1)
+    relay.subscriber.hold()
+    source.set(1, 'new')
+    await near.tiercel.invalidateTag('all')
+    clock.advance(900)
+    await far.getIfPresent(2)
+    await far.get(1)
+    clock.advance(200)
+    expect(await far.get(1)).toBe('new')
   })
 
   test('asks Redis once the bus has been silent for maxStaleness', async () => {

@@ -1,4 +1,4 @@
-import { nextTick, outside } from '../runtime/timers.js'
+import { outside } from '../runtime/timers.js'
 import { turn } from './turn.js'
 
 export interface BatcherOptions<T> {
@@ -25,8 +25,6 @@ export class Batcher<T> {
   #head = 0
   #inFlight = 0
   #scheduled = false
-  /** Whether the latest batch had one item. The next is then unlikely to gain any by waiting for the turn to end. */
-  #wasAlone = false
   #drained: (() => void) | undefined
 
   constructor(private readonly options: BatcherOptions<T>) {}
@@ -36,8 +34,7 @@ export class Batcher<T> {
     if (waiting >= EAGER_ITEMS && this.#inFlight < EAGER_IN_FLIGHT) outside(this.#flush)
     else if (!this.#scheduled) {
       this.#scheduled = true
-      if (this.#wasAlone && this.#inFlight === 0) outside(this.#hurry)
-      else turn.atEnd(this.#endTurn)
+      turn.atEnd(this.#endTurn)
     }
   }
 
@@ -47,14 +44,13 @@ export class Batcher<T> {
     if (this.#inFlight > 0) await new Promise<void>((resolve) => (this.#drained = resolve))
   }
 
-  readonly #hurry = (): void => nextTick(this.#endTurn)
-
   readonly #endTurn = (): void => {
     this.#scheduled = false
     this.#flush()
   }
 
   readonly #landed = (): void => {
+    turn.inFlight--
     if (this.#inFlight-- === MOST_IN_FLIGHT) this.#flush()
     if (this.#inFlight === 0) this.#drained?.()
   }
@@ -77,7 +73,7 @@ export class Batcher<T> {
       end = start
       for (let bytes = 0; end < last && bytes < most; end++) bytes += weigh(queue[end] as T)
     }
-    this.#wasAlone = end - start === 1 && this.#inFlight === 1
+    turn.wasAlone = turn.inFlight++ === 0 && end - start === 1
     const spent = end * 2 >= queue.length
     this.#head = spent ? 0 : end
     if (spent) this.#queue = queue.slice(end)

@@ -72,6 +72,8 @@ export class Connection {
   offset = Number.NaN
   /** The shortest that has been measured, in milliseconds. */
   roundTrip = Number.POSITIVE_INFINITY
+  /** About the shortest of late. It falls at once and rises slowly, so that a stall hardly shows. */
+  usualRoundTrip = Number.POSITIVE_INFINITY
   readonly #deadlines: Deadlines
   readonly #scripts = new Set<Script>()
   #ended: Error | undefined
@@ -162,11 +164,16 @@ export class Connection {
     nextTick(() => stream.uncork())
   }
 
+  observeRoundTrip(ms: number): void {
+    this.usualRoundTrip = Math.min(ms, 1.25 * this.usualRoundTrip + 0.05)
+  }
+
   /** Narrows `offset` with a server time that was read after `sentAt` on our clock. */
   observeTime(serverTime: number, sentAt: number): void {
     const highest = serverTime + 1 - sentAt
     const lowest = serverTime - this.environment.clock.now()
     if (!(this.offset >= lowest && this.offset <= highest)) this.offset = highest
+    this.observeRoundTrip(highest - lowest - 1)
     if (highest - lowest >= this.roundTrip) return
     this.roundTrip = highest - lowest
     // A near server's deadline stays a round number.

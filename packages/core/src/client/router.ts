@@ -135,8 +135,17 @@ export class Router {
 
   /** To the farthest primary, in milliseconds. */
   get roundTrip(): number {
-    if (this.#single !== undefined) return this.#single.connection?.roundTrip ?? 0
-    return Math.max(0, ...this.primaries.map(({ connection }) => connection?.roundTrip ?? 0))
+    return this.#longest('roundTrip')
+  }
+
+  get usualRoundTrip(): number {
+    return this.#longest('usualRoundTrip')
+  }
+
+  #longest(time: 'roundTrip' | 'usualRoundTrip'): number {
+    let longest = 0
+    for (const { connection } of this.primaries) longest = Math.max(longest, connection?.[time] ?? 0)
+    return longest
   }
 
   ownerOf(key: string): Breaker | undefined {

@@ -1,14 +1,22 @@
-import { soon } from '../runtime/timers.js'
+import { nextTick, outside, soon } from '../runtime/timers.js'
 
 /** The end of this turn of the event loop, when all batches leave together. */
 class Turn {
   /** True while several batches are leaving, which should then share one write to the socket. */
   isShared = false
+  /** Batches that await their reply. */
+  inFlight = 0
+  /** Whether the latest batch was one item, with no other on its way. The next is then unlikely to gain by waiting. */
+  wasAlone = false
   #flushes: (() => void)[] = []
 
   atEnd(flush: () => void): void {
-    if (this.#flushes.push(flush) === 1) soon(this.#end)
+    if (this.#flushes.push(flush) > 1) return
+    if (this.wasAlone && this.inFlight === 0) outside(this.#hurry)
+    else soon(this.#end)
   }
+
+  readonly #hurry = (): void => nextTick(this.#end)
 
   readonly #end = (): void => {
     const flushes = this.#flushes

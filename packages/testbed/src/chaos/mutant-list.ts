@@ -360,9 +360,15 @@ export const MUTANTS: Record<string, Mutant> = {
   },
   'the distrust of heard ticks on a silent bus': {
     file: `${REDIS}/redis-store.js`,
-    find: / && this\.sync\.isHeard/,
+    find: / && this\.sync\.isHeard\(.*now\(\)\)/,
     put: '',
     test: 'has been silent for maxStaleness',
+  },
+  'the dating of a Redis hit by the heard ticks': {
+    file: `${REDIS}/cache-sync.js`,
+    find: /this\.isHeard\(now\) \?/,
+    put: 'false ?',
+    test: 'no longer than the bus was heard',
   },
   "shadow mode's excuse of an overtaken reply": {
     file: `${FEATURES}/shadow/shadow.js`,

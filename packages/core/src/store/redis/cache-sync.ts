@@ -109,9 +109,15 @@ export class CacheSync implements Validity {
   }
 
   /** Whether the bus alone shows every invalidation that a read must know of. */
-  get isHeard(): boolean {
+  isHeard(now: number): boolean {
     const { maxStaleness, settings } = this.options
-    return settings.strong === 0 && this.#clock.now() - this.stamps.heardAt < maxStaleness
+    return settings.strong === 0 && now - this.stamps.heardAt < maxStaleness
+  }
+
+  /** What a read that left at `sentAt` has brought is judged by all that was delivered before this time. */
+  asOf(now: number, sentAt: number): number {
+    // Its tags may be judged by the bus alone.
+    return Math.min(sentAt, this.syncedAt, this.isHeard(now) ? this.stamps.heardAt : sentAt)
   }
 
   /** Starts a sync if one will soon be needed, so that it travels beside a read. */

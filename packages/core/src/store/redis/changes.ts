@@ -127,6 +127,8 @@ export class Changes implements Resender<LoggedChange> {
       while (items.length > 0) {
         const { settings } = this
         const isApart = router.isSharded
+        // The database may have turned out to be sharded since the offer was made.
+        if (isApart) for (const item of items) item.offer = undefined
         if (settings.filter > 0) await this.#admit(items)
         const confirmed = isApart
           ? await changeApart(this.redis, this.sync.options.cache, items, settings, isResend)

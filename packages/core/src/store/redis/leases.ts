@@ -146,7 +146,7 @@ export class Leases {
       checkOpening(this.redis, connection, opening)
     } catch (error) {
       // Unless Redis refused the claim itself, leases may stand that no load will fill.
-      if (reply === undefined && error instanceof RedisReplyError) renewals.claims.delete(claim)
+      if (reply === undefined && error instanceof RedisReplyError) renewals.refused(claim)
       else renewals.withdraw(claim)
       throw error
     }

@@ -57,7 +57,7 @@ export class Reads {
     }
     if (entry === undefined) return UNSETTLED
     const status = judge(entry, sync, name, now + offset, sync.options.refreshAfterWrite)
-    return { status, entry, offset, asOf: Math.min(sentAt, sync.syncedAt), now }
+    return { status, entry, offset, asOf: sync.asOf(now, sentAt), now }
   }
 
   /** Fetches and judges an entry that was left out of the reply to a request sent at `sentAt`, under `opening`. */
@@ -132,6 +132,7 @@ export class Reads {
   ): void {
     const now = this.#clock.now()
     let bytes = 0
+    connection.observeRoundTrip(now - sentAt)
     for (let i = 0; i < requests.length; i++) {
       const record = records[i]
       const request = requests[i] as ReadRequest

@@ -64,8 +64,8 @@ export class RedisStore implements Store {
   }
 
   get roundTrip(): number {
-    // A claim passes the copies by. The server tells whole milliseconds, which adds one to what is measured.
-    return this.sync.options.settings.shards > 0 ? 0 : this.redis.router.roundTrip - 1
+    // A claim passes the copies by.
+    return this.sync.options.settings.shards > 0 ? 0 : this.redis.router.usualRoundTrip
   }
 
   get isWrittenBehind(): boolean {
@@ -116,11 +116,11 @@ export class RedisStore implements Store {
   }
 
   tagsHold(entry: StoredEntry, tags: readonly string[]): true | Promise<boolean | undefined> {
-    const { stamps } = this.redis
+    const { stamps, router } = this.redis
     const { heard } = entry.metadata
     const stamp = heard ?? entry.tick
     if (tags.length === 0 || stamp >= (heard === undefined ? stamps.tagTick : stamps.tick)) return true
-    if (stamps.recent.stand(tags, stamp) && this.sync.isHeard) return true
+    if (stamps.recent.stand(tags, stamp) && this.sync.isHeard(router.environment.clock.now())) return true
     return stamps.tags.look(tags, entry.keepUntil - entry.writtenAt).then(
       ({ epoch, tick }) => epoch === entry.epoch && tick <= stamp,
       () => undefined,

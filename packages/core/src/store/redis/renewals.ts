@@ -80,6 +80,10 @@ export class Renewals {
     if (this.leases.delete(lease)) this.#giveBack(lease, ms)
   }
 
+  refused(claim: Claim): void {
+    if (this.claims.delete(claim)) for (const key of claim.keys) this.ended(key)
+  }
+
   /** Gives back whatever a claim may have been granted. On the same connection, that runs after the claim. */
   withdraw(claim: Claim): void {
     if (this.claims.delete(claim))
