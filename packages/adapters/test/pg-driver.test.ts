@@ -413,3 +413,22 @@ test('it takes the module in either form of import, and says what is wrong with 
   ])
     expect(() => withCache(...args)).toThrow(message)
 })
+
+test("a pool sends values as they were at the call, unless the application's hook replaces one", async () => {
+  const { pool } = await shop.service()
+  pool.on('acquire', (client) => {
+    client.query = (config, ...rest) => {
+      if (config.values?.[1] === 'nobody') config.values[1] = 'acme'
+      return Object.getPrototypeOf(client).query.call(client, config, ...rest)
+    }
+  })
+  for (const [given, tenant] of [
+    ['globex', 'globex'],
+    ['nobody', 'acme'],
+  ]) {
+    const bytes = Buffer.of(1)
+    const result = pool.query('select $1::bytea as bytes, $2::text as tenant', [bytes, given])
+    bytes[0] = 2
+    expect((await result).rows).toEqual([{ bytes: Buffer.of(1), tenant }])
+  }
+})

@@ -1,12 +1,12 @@
-import { type Cache, type CacheEntry, type GetOptions, type LoadContext, OverloadError } from 'tiercel'
-import { runningFor, setRunning } from './context.js'
+import { type Cache, type CacheEntry, type GetOptions, OverloadError } from 'tiercel'
+import { runningFor } from './context.js'
 import type { Exchange, Next, Reply } from './exchange.js'
+import { type Entry, HandlerFailure, Handlers, type Read } from './handlers.js'
 import { responseKey, variantOf } from './key.js'
 import { checkResponseOptions, checkResult, type ResponseCacheOptions } from './options.js'
-import { isGone, Recording, type RecordingOptions } from './recording.js'
+import { isGone } from './recording.js'
 import { hasCredentials, isUnusual } from './sharing.js'
 import { isStored, markForwarded, replay, type StoredResponse, suits } from './stored.js'
-import { UnshareableKeys } from './unshareable.js'
 
 /*
  * A request offers its own handler as the loader of its key. So the core runs one handler for the fleet, fences its
@@ -23,7 +23,6 @@ import { UnshareableKeys } from './unshareable.js'
 // biome-ignore lint/suspicious/noExplicitAny: its values are this module's own
 export type AnyCache = Cache<any, any, any>
 
-type Entry = CacheEntry<unknown> | undefined
 type Life = GetOptions<string>['expireAfterWrite']
 
 const MAX_BYTES = 1024 * 1024
@@ -31,41 +30,15 @@ const MOST_READS = 6
 /** For a client that has gone, as in nginx's logs. */
 const CLIENT_CLOSED: Reply = { status: 499, body: undefined }
 
-/** One request's read of one key. */
-interface Read {
-  readonly exchange: Exchange
-  readonly next: Next
-  /** The URL's key, and the variant's. */
-  readonly base: string
-  readonly key: string
-  /** The key with the policy's scope, which the core adds for itself. */
-  readonly id: string
-  readonly tags: readonly string[] | undefined
-  /** A loader may be called after its read has been answered, and a handler can run only once. */
-  state: 'waiting' | 'handling' | 'over'
-  /** What may stand in for a handler that fails. */
-  standby: Promise<Entry> | undefined
-}
-
-class HandlerFailure extends Error {
-  /** The limit on loads takes 502, 503 and 504 to mean that the source is full. */
-  constructor(readonly status: number) {
-    super(`the handler answered with status ${status}`)
-  }
-}
-
 /** Answers requests from one cache, for any framework. */
 export class Responses<Request> {
   readonly #cache: Cache<string, unknown, unknown>
   readonly #options: ResponseCacheOptions<Request>
   readonly #where: string
   readonly #policy: AnyCache['policy']
-  readonly #maxBytes: number
+  readonly #handlers: Handlers
   readonly #life: Life
-  readonly #unshareable = new UnshareableKeys()
   readonly #refreshing = new Map<string, Promise<unknown>>()
-  /** The request headers that responses have varied by in shadow mode. */
-  #varies: readonly string[] = []
 
   constructor(cache: AnyCache, options: ResponseCacheOptions<Request>) {
     if (typeof cache?.getEntry !== 'function')
@@ -75,7 +48,7 @@ export class Responses<Request> {
     this.#cache = cache
     this.#options = options
     this.#policy = cache.policy
-    this.#maxBytes = options.maxBytes ?? MAX_BYTES
+    this.#handlers = new Handlers(cache, options.maxBytes ?? MAX_BYTES)
     const { expireAfterWrite: life, staleIfError } = this.#policy
     // An entry whose life came from its value never stands in. Where this cannot be used, `#refresh` keeps to max-age.
     const bounded: Life =
@@ -109,10 +82,10 @@ export class Responses<Request> {
       return next.handle()
     }
 
-    for (let key = this.#firstKey(base, exchange), reads = 1; ; reads++) {
+    for (let key = this.#handlers.firstKey(base, exchange), reads = 1; ; reads++) {
       const id = tenant === undefined ? key : `${tenant}\n${key}`
       const read: Read = { exchange, next, base, key, id, tags, state: 'waiting', standby: undefined }
-      if (reads > MOST_READS || this.#isUnshareable(read)) return this.#pass(read)
+      if (reads > MOST_READS || this.#handlers.isUnshareable(read)) return this.#handlers.pass(read)
       let entry: Entry
       try {
         entry = await this.#ask(read)
@@ -126,10 +99,10 @@ export class Responses<Request> {
       const stored = entry?.value
       if (stored === null && entry?.tier !== 'fallback') {
         if (isGone(exchange)) return next.send(CLIENT_CLOSED)
-      } else if (entry === undefined || !isStored(stored)) return this.#pass(read)
+      } else if (entry === undefined || !isStored(stored)) return this.#handlers.pass(read)
       else if (!suits(stored, incoming.headers)) key = `${base}\n${variantOf(stored.vary, incoming.headers)}`
       else if (!this.#isDue(stored, entry)) {
-        this.#unshareable.noteHit()
+        this.#handlers.unshareable.noteHit()
         return next.send(replay(exchange, stored, entry))
       } else if (await this.#refresh(read, stored, entry)) return
     }
@@ -143,21 +116,6 @@ export class Responses<Request> {
     if (given === '' && (scope !== undefined || !hasTenant) && hasCredentials(exchange)) return undefined
     const apart = given === '' ? route : `${route ?? ''}\n${checkResult(this.#where, 'scope', given)}`
     return responseKey(exchange, key && checkResult(this.#where, 'key', key(request)), apart)
-  }
-
-  /** In shadow mode no stored response is given out to say what it varies by, and one variant must not be compared with another. */
-  #firstKey(base: string, { incoming }: Exchange): string {
-    const isVaried = this.#cache.mode === 'shadow' && this.#varies.length > 0
-    return isVaried ? `${base}\n${variantOf(this.#varies, incoming.headers)}` : base
-  }
-
-  #learnVariants({ key, base, exchange }: Read, { vary }: StoredResponse, context: LoadContext): void {
-    this.#varies = [...new Set([...this.#varies, ...vary])].sort()
-    if (key !== this.#firstKey(base, exchange)) context.skipCache()
-  }
-
-  #isUnshareable({ id, key }: Read): boolean {
-    return this.#unshareable.has(id) || (this.#unshareable.isEveryKey && this.#cache.peek(key) === undefined)
   }
 
   #ask(read: Read): Promise<Entry> {
@@ -180,59 +138,10 @@ export class Responses<Request> {
 
   #loadOptions(read: Read): GetOptions<string> {
     return {
-      loader: (_key, context) => this.#load(read, context),
+      loader: (_key, context) => this.#handlers.load(read, context),
       tags: read.tags,
       expireAfterWrite: this.#life,
     }
-  }
-
-  #load(read: Read, context: LoadContext): Promise<StoredResponse | null | undefined> | null {
-    const { exchange, next, base } = read
-    if (read.state !== 'waiting' || isGone(exchange) || exchange.outgoing.headersSent) {
-      context.skipCache()
-      return null
-    }
-    read.state = 'handling'
-    return new Promise((resolve, reject) => {
-      markForwarded(exchange.headers, 'miss')
-      const options = { maxBytes: this.#maxBytes, isForCache: true, standIn: standInFor(read) }
-      const recording = new Recording(exchange, options, (outcome, status) => {
-        setRunning(exchange.incoming, undefined)
-        this.#unshareable.note(read.id, outcome, status)
-        if (typeof outcome !== 'string' && this.#cache.mode === 'shadow')
-          this.#learnVariants(read, outcome, context)
-        if (typeof outcome !== 'string') return resolve(outcome)
-        if (outcome === 'failed' && read.standby !== undefined) return reject(new HandlerFailure(status))
-        context.skipCache()
-        resolve(outcome === 'abandoned' ? null : undefined)
-      })
-      const tag = (...tags: string[]): void => context.tag(...tags)
-      setRunning(exchange.incoming, {
-        cache: this.#cache,
-        key: base,
-        tag,
-        skipCache: () => recording.giveUp(),
-      })
-      next.handle()
-    })
-  }
-
-  /** Runs the handler outside the cache, and notes whether its response could have been shared. */
-  #pass({ exchange, next, id, base }: Read): void {
-    markForwarded(exchange.headers, 'miss')
-    if (exchange.incoming.method === 'GET') {
-      const recording = new Recording(
-        exchange,
-        { maxBytes: this.#maxBytes, isForCache: false },
-        (outcome, status) => {
-          setRunning(exchange.incoming, undefined)
-          this.#unshareable.note(id, outcome, status)
-        },
-      )
-      const skipCache = (): void => recording.giveUp()
-      setRunning(exchange.incoming, { cache: this.#cache, key: base, tag() {}, skipCache })
-    }
-    next.handle()
   }
 
   #recover(read: Read, error: unknown): void {
@@ -246,7 +155,7 @@ export class Responses<Request> {
     if (error instanceof OverloadError)
       read.next.fail(Object.assign(new OverloadError(error.message), { statusCode: 503 }))
     else if (error instanceof TypeError) read.next.fail(error)
-    else this.#pass(read)
+    else this.#handlers.pass(read)
   }
 
   /** The client has its answer, so the error has nobody to go to. */
@@ -282,16 +191,5 @@ export class Responses<Request> {
     read.state = 'over'
     if (overdue < 0) next.send(replay(exchange, stored, entry))
     return overdue < 0
-  }
-}
-
-function standInFor({ standby, exchange }: Read): RecordingOptions['standIn'] {
-  if (standby === undefined) return undefined
-  return async () => {
-    const entry = await standby.catch(() => undefined)
-    const stored = entry?.value
-    if (entry?.tier !== 'stale' || !isStored(stored) || !suits(stored, exchange.incoming.headers))
-      return undefined
-    return () => replay(exchange, stored, entry)
   }
 }

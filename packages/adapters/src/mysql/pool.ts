@@ -1,4 +1,4 @@
-import { PoolConnections } from '../sql/pool.js'
+import { mayBeRead, PoolConnections } from '../sql/pool.js'
 import type { Call, MysqlConnection, MysqlPlanned, Shared } from './connection.js'
 import type { RawResult } from './result.js'
 import type { MysqlSession } from './session.js'
@@ -6,10 +6,6 @@ import type { MysqlSession } from './session.js'
 interface Member {
   readonly connection: MysqlConnection
 }
-
-/** Other statements go straight to a connection, which may still cache them. */
-const MAY_BE_READ = /^(?:[\s(]|\/\*(?:[^*]|\*(?!\/))*\*\/)*(?:select|with)\b/i
-const LONGEST_OPENING = 1000
 
 /** Answers a pool's reads without a connection, while all of its connections have the same session. */
 export class PoolReads<M extends Member> {
@@ -26,9 +22,7 @@ export class PoolReads<M extends Member> {
   /** A connection that stands for all in formatting this statement, or its options, and in parsing its result. */
   memberFor(statement: unknown): M | undefined {
     const sql: unknown = typeof statement === 'string' ? statement : Object(statement).sql
-    return typeof sql === 'string' && MAY_BE_READ.test(sql.slice(0, LONGEST_OPENING))
-      ? this.#members.agreed?.key
-      : undefined
+    return typeof sql === 'string' && mayBeRead(sql) ? this.#members.agreed?.key : undefined
   }
 
   /**

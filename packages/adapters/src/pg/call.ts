@@ -10,7 +10,11 @@ export type Driver = Pick<typeof pg, 'Client' | 'Pool' | 'Query' | 'DatabaseErro
 
 export type Callback = (error: Error | null | undefined, result?: unknown) => void
 
+/** On a statement from a pool: its values as the pool prepared them. */
+const PREPARED = Symbol('tiercel.prepared')
+
 export interface Config extends pg.QueryConfig {
+  readonly [PREPARED]?: Values
   readonly rowMode?: 'array'
   readonly rows?: number
   readonly binary?: boolean
@@ -28,7 +32,6 @@ export interface Handlers {
   handleRowDescription(message: { fields: Field[] }): void
   handleDataRow(message: { fields: RawResult['rows'][number] }): void
   handleCommandComplete(message: { text: string }): void
-  handleReadyForQuery(): void
   _result: pg.QueryResult
   _canceledDueToError: unknown
 }
@@ -55,7 +58,14 @@ export function timeoutOf(client: Client, config: Config): number {
 /** With its values as they are now, since its caller may change them before it is sent. */
 export function withPreparedValues(driver: Driver, config: Config): Config {
   const values = config.values && prepare(driver, config.values)
-  return values ? { ...config, values: [...values] } : config
+  return values ? { ...config, values: [...values], [PREPARED]: values } : config
+}
+
+function valuesOf(driver: Driver, { values, [PREPARED]: prepared }: Config): Values | undefined {
+  // An application's hook on the client may have changed them since.
+  const isUnchanged =
+    prepared?.length === values?.length && prepared?.every((each, i) => each === values?.[i])
+  return isUnchanged ? prepared : prepare(driver, values)
 }
 
 /** A call that is not a cursor or a stream. `client` has the parsers for its result. */
@@ -65,7 +75,7 @@ export function statementOf(
   { callback: _, ...given }: Config,
   send: Send,
 ): Statement<Values, RawResult, pg.QueryResult> {
-  const values = prepare(driver, given.values)
+  const values = valuesOf(driver, given)
   const config =
     values === undefined || given.values === undefined ? given : { ...given, values: [...values] }
   const isReplayable = !(config.binary || client.binary || config.rows || Array.isArray(config.types))

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks'
 import type pg from 'pg'
-import { PoolConnections } from '../sql/pool.js'
+import { mayBeRead, PoolConnections } from '../sql/pool.js'
 import {
   type Callback,
   type Config,
@@ -14,10 +14,6 @@ import { connectionOf, FOR_LOAD, type PgCache } from './client.js'
 import type { Send } from './link.js'
 import type { PgSession } from './session.js'
 import type { RawResult } from './values.js'
-
-/** Anything else is planned only once it has a connection. */
-const MAY_BE_READ = /\b(select|table)\b/i
-const LONGEST_OPENING = 1000
 
 /** `clientFor` gives the caching subclass of a class of client. */
 export function cachingPool(
@@ -83,7 +79,7 @@ export function cachingPool(
     async #run(config: Config): Promise<pg.QueryResult> {
       // An application that hooks the lending of a connection may choose its tenant there.
       const isHooked = this.listenerCount('acquire') > 0 || this.connect !== Pool.prototype.connect
-      const mayLookUp = !this.ending && !isHooked && MAY_BE_READ.test(config.text.slice(0, LONGEST_OPENING))
+      const mayLookUp = !this.ending && !isHooked && mayBeRead(config.text)
       const agreed = mayLookUp ? this.#connections.agreed : undefined
       const planned = agreed && cache.planAhead({ sql: config.text }, agreed.session)
       if (agreed !== undefined && planned?.plan.read !== undefined) {

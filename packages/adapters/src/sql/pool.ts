@@ -31,3 +31,11 @@ export class PoolConnections<S extends Session, K> {
     return agreed
   }
 }
+
+const READ_OPENING = /^(?:[\s(]|--[^\n]*\n|\/\*(?:[^*]|\*(?!\/))*\*\/)*(?:select|with|table)\b/i
+const LONGEST_OPENING = 1000
+
+/** Whether a pool should look for the result itself. Other statements go straight to a connection, which may still cache them. */
+export function mayBeRead(sql: string): boolean {
+  return READ_OPENING.test(sql.slice(0, LONGEST_OPENING))
+}

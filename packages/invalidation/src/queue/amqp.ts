@@ -12,7 +12,7 @@ export interface Subscription {
 
 export const PREFETCH = 1000
 export const ACCESS_REFUSED = 403
-export const NOT_FOUND = 404
+const NOT_FOUND = 404
 export const PRECONDITION_FAILED = 406
 
 const CONNECT_WITHIN = 10_000
