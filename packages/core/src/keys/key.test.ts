@@ -123,7 +123,7 @@ test.each([
   [Object.assign(new (class Query {})(), { id: 1 }), /instance of Query/],
   [new Date(1), /a Date on its own/],
 ])('bad key %# is still refused once its like is remembered', (bad, message) => {
-  often(() => [{ id: 1 }, [new Date(1)]].map(encodeKey))
+  often(() => [{ id: 1 }, { id: 1, tenant: 'a' }, [new Date(1)]].map(encodeKey))
   expect(() => encodeKey(bad)).toThrow(message)
 })
 

@@ -1,5 +1,5 @@
 import { types } from 'node:util'
-import { hiddenProperty, isPlain } from './properties.js'
+import { isPlain } from './properties.js'
 import { Trie } from './trie.js'
 
 /*
@@ -75,14 +75,16 @@ function followObject(from: Node, object: object, growth: Growth): Node | undefi
     const node = types.isDate(object) ? step(from, DATE, growth) : undefined
     return node && step(node, (object as Date).getTime(), growth)
   }
-  const names = Object.keys(object)
+  const names = Object.getOwnPropertyNames(object)
   let node = names.length > MOST_PARTS ? undefined : step(from, OBJECTS[names.length], growth)
-  for (let i = 0; node !== undefined && i < names.length; i++) {
-    const name = names[i] as string
+  let listed = 0
+  // V8 reads properties fastest in this loop. It differs from `names` if one is hidden or inherited.
+  for (const name in object) {
+    if (node === undefined || name !== names[listed++]) return undefined
     node = step(node, name, growth)
     node &&= follow(node, (object as Record<string, unknown>)[name], growth)
   }
-  return node !== undefined && hiddenProperty(object, names) === undefined ? node : undefined
+  return listed === names.length && Object.getOwnPropertySymbols(object).length === 0 ? node : undefined
 }
 
 function step(from: Node, part: unknown, growth: Growth): Node | undefined {
