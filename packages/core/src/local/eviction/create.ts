@@ -12,7 +12,7 @@ export interface BoundedMapOptions<E> {
   onEvict(entry: E, id: KeyId): void
 }
 
-/** Allocates nothing ahead, whatever the bounds. */
+/** Allocates little ahead, whatever the bounds. */
 export function createBoundedMap<E extends Weighted>(options: BoundedMapOptions<E>): BoundedMap<E> {
   const { maxSize, maxWeight = Number.POSITIVE_INFINITY, onEvict } = options
   const bounds = { maxSize, maxWeight, onEvict }

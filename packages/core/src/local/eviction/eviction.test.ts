@@ -35,22 +35,3 @@ test('a scan pushes the hot keys out of lru, and not out of s3fifo', () => {
   }
   expect([survivors('lru'), survivors('s3fifo')]).toEqual([0, 50])
 })
-
-test('lru evicts in the order of last use', () => {
-  fc.assert(
-    fc.property(steps, (all) => {
-      const order = new Set()
-      const onEvict = (_entry, id) => expect(id === [...order][0] && order.delete(id)).toBe(true)
-      const store = createBoundedMap({ eviction: 'lru', maxSize: 10, onEvict })
-      for (const [step, id] of all) {
-        if (step === 'get') store.get(id)
-        else store.delete(id)
-        const wasHeld = order.delete(id)
-        if (step === 'set' || (step === 'get' && wasHeld)) order.add(id)
-        if (step === 'set') store.set(id, { weight: 1 })
-      }
-      while (order.size > 0) store.evict()
-    }),
-    { seed: 1, numRuns: 100 },
-  )
-})

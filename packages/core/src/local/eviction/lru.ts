@@ -1,23 +1,28 @@
+import type { LRUCache } from 'lru-cache'
 import type { KeyId } from '../../keys/key.js'
 import type { BoundedMap, Bounds, Weighted } from './bounds.js'
 import { Queue } from './queue.js'
 
 /** Evicts the entry that was used longest ago. */
 export class LruMap<E extends Weighted> implements BoundedMap<E> {
-  readonly #queue = new Queue<E>()
+  readonly #queue: Queue<E>
+  readonly #items: LRUCache<KeyId, E>
 
-  constructor(private readonly bounds: Bounds<E>) {}
+  constructor(private readonly bounds: Bounds<E>) {
+    this.#queue = new Queue<E>(bounds.maxSize, bounds.onEvict)
+    this.#items = this.#queue.items
+  }
 
   get size(): number {
-    return this.#queue.size
+    return this.#items.size
   }
 
   get(id: KeyId): E | undefined {
-    return this.#queue.use(id)
+    return this.#items.get(id)
   }
 
   peek(id: KeyId): E | undefined {
-    return this.#queue.peek(id)
+    return this.#items.peek(id)
   }
 
   set(id: KeyId, entry: E): void {
@@ -32,8 +37,7 @@ export class LruMap<E extends Weighted> implements BoundedMap<E> {
   }
 
   evict(): void {
-    const id = this.#queue.oldestId
-    this.bounds.onEvict(this.#queue.remove(id) as E, id)
+    this.bounds.onEvict(this.#queue.shift() as E, this.#queue.lastId)
   }
 
   delete(id: KeyId): E | undefined {
@@ -41,6 +45,6 @@ export class LruMap<E extends Weighted> implements BoundedMap<E> {
   }
 
   values(): Iterable<E> {
-    return this.#queue.values()
+    return this.#items.values()
   }
 }

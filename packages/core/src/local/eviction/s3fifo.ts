@@ -23,18 +23,18 @@ export class S3FifoMap<E extends Weighted> implements BoundedMap<E> {
   constructor(private readonly bounds: Bounds<E>) {}
 
   get size(): number {
-    return this.#small.size + this.#main.size
+    return this.#small.items.size + this.#main.items.size
   }
 
   get(id: KeyId): E | undefined {
-    const node = this.#main.peek(id) ?? this.#small.peek(id)
+    const node = this.#main.items.peek(id) ?? this.#small.items.peek(id)
     if (node === undefined) return undefined
     if (node.uses < MAX_USES) node.uses++
     return node.entry
   }
 
   peek(id: KeyId): E | undefined {
-    return (this.#main.peek(id) ?? this.#small.peek(id))?.entry
+    return (this.#main.items.peek(id) ?? this.#small.items.peek(id))?.entry
   }
 
   set(id: KeyId, entry: E): void {
@@ -52,16 +52,16 @@ export class S3FifoMap<E extends Weighted> implements BoundedMap<E> {
 
   evict(): void {
     for (;;) {
-      const from = this.#small.size > this.size / 10 ? this.#small : this.#main
-      const oldest = from.oldestId
-      const node = from.remove(oldest) as Node<E>
+      const from = this.#small.items.size > this.size / 10 ? this.#small : this.#main
+      const node = from.shift() as Node<E>
+      const oldest = from.lastId
       if (node.uses > 0) {
         node.uses = from === this.#main ? node.uses - 1 : 0
         this.#main.push(oldest, node)
         continue
       }
       if (from === this.#small) this.#ghosts.push(oldest, GHOST)
-      while (this.#ghosts.size > this.size) this.#ghosts.remove(this.#ghosts.oldestId)
+      while (this.#ghosts.items.size > this.size) this.#ghosts.shift()
       this.bounds.onEvict(node.entry, oldest)
       return
     }
@@ -72,6 +72,6 @@ export class S3FifoMap<E extends Weighted> implements BoundedMap<E> {
   }
 
   *values(): Iterable<E> {
-    for (const queue of [this.#main, this.#small]) for (const node of queue.values()) yield node.entry
+    for (const queue of [this.#main, this.#small]) for (const node of queue.items.values()) yield node.entry
   }
 }
