@@ -30,7 +30,7 @@ const floatBytes = new Uint8Array(8)
 const floatView = new DataView(floatBytes.buffer)
 
 /**
- * Reads one payload of the default codec, protecting each object as it is made. A library's reader would
+ * Reads one payload of the default codec, protecting each object as it is made. msgpackr's own reader would
  * build the tree first and leave the value to a second pass, at several times the cost.
  */
 export class Decoder implements PartDecoder {

@@ -4,6 +4,7 @@
  * The default codec's payload is the MessagePack array [table, tree]. In the tree, ASCII strings, numbers,
  * booleans, null and undefined are themselves, and everything else is an array that starts with a tag:
  * a negative one from `Tag`, or the index in the table of a plain object's structure (its property names).
+ * msgpackr so meets only values that it writes exactly, and needs none of its process-wide extensions.
  */
 
 export const Payload = {

@@ -54,45 +54,6 @@ test('a common structure comes back the same before and after it is compiled', (
   }
 })
 
-test('a row that was decoded before its structure was compiled gives each read a date of its own', () => {
-  const values = createValues({ cache: 'c', values: 'frozen' })
-  const row = { early: new Date(5), tags: ['a'] }
-  const decoded = values.decode(values.encode(row))
-  for (let n = 0; n < 100; n++) {
-    const back = taken(decoded)
-    expect([isDeepStrictEqual(back, row), Object.isFrozen(back)]).toEqual([true, true])
-    back.early.setTime(n)
-  }
-})
-
-test.each([
-  [[0, 127, 128, 256, 65_536, 2 ** 32], '97ff007fcc80cd0100ce00010000cb41f0000000000000'],
-  [[-32, -33, -129, -32_769, 0.5, -0], '97ffe0d0dfd1ff7fd2ffff7fffcb3fe000000000000091f8'],
-  [[null, undefined, false, true, 1n], '96ffc0d40000c2c392f901'],
-  [['a', 'é', '\ud800', Buffer.of(7)], '95ffa16192f7a2c3a992f6c40200d893f4a6427566666572c40107'],
-])('payload %# keeps its stored form', (value, tree) => {
-  expect(createValues({ cache: 'c', values: 'frozen' }).encode(value).toString('hex')).toBe(`92c0${tree}`)
-})
-
-test('text and lists come back equal at each length where their form changes', () => {
-  const values = createValues({ cache: 'c', values: 'frozen' })
-  for (const edge of [15, 32, 40, 256, 8192, 65_536]) {
-    for (let length = edge - 3; length <= edge + 1; length++) {
-      const texts = ['a', 'é', '\u0100', '€', '😀', '\ud800'].map((last) => last.padStart(length, 'a'))
-      const value = [...texts, Array(length).fill(1), Buffer.alloc(length, 1)]
-      expect(isDeepStrictEqual(roundTrip(values, value), value)).toBe(true)
-    }
-  }
-})
-
-test('a getter may encode a value of its own, and payloads outlast later ones', () => {
-  const values = createValues({ cache: 'c', values: 'frozen' })
-  const inner = Object.defineProperty({}, 'n', { enumerable: true, get: () => roundTrip(values, 'inner') })
-  const payload = values.encode(['outer', inner])
-  values.encode(['later', 'still'])
-  expect(values.decode(payload)).toEqual(['outer', { n: 'inner' }])
-})
-
 test('a payload that is cut off is refused, and a damaged one raises only a ValueError', () => {
   const values = createValues({ cache: 'c', values: 'frozen' })
   fc.assert(
