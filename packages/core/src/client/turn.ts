@@ -12,11 +12,14 @@ class Turn {
 
   atEnd(flush: () => void): void {
     if (this.#flushes.push(flush) > 1) return
-    if (this.wasAlone && this.inFlight === 0) outside(this.#hurry)
+    if (this.wasAlone) outside(this.#hurry)
     else soon(this.#end)
   }
 
-  readonly #hurry = (): void => nextTick(this.#end)
+  readonly #hurry = (): void => nextTick(this.#endIfIdle)
+
+  /** The batch whose reply has led to this one has landed by now. */
+  readonly #endIfIdle = (): void => (this.inFlight === 0 ? this.#end() : soon(this.#end))
 
   readonly #end = (): void => {
     const flushes = this.#flushes

@@ -21,10 +21,17 @@ export type Method = 'mget' | 'script' | 'survey'
 /** For how long scripts do the reading after an `MGET` whose serial was behind, or could not be compared. */
 const DISTRUST_FOR = { behind: 10_000, unknown: 100 }
 
+/** Reads come in runs with the same serial, and its series is slow to parse. */
+let latest = { text: '', series: Number.NaN, count: 0 }
+
 function compareSerial(stored: unknown, known: Serial): 'current' | 'behind' | 'unknown' {
-  const [series, count] = String(stored).split(' ')
-  if (Number(series) !== known.series) return 'unknown'
-  return Number(count) < known.count ? 'behind' : 'current'
+  const text = String(stored)
+  if (text !== latest.text) {
+    const [series, count] = text.split(' ')
+    latest = { text, series: Number(series), count: Number(count) }
+  }
+  if (latest.series !== known.series) return 'unknown'
+  return latest.count < known.count ? 'behind' : 'current'
 }
 
 /** Has a request repeated if its primary lacked invalidations that were `known` when it was sent. */

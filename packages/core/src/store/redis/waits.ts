@@ -98,6 +98,8 @@ export class Waits {
 
   async #tell(to: string, kind: Wait['kind'], keys: string[]): Promise<void> {
     const { home, instance } = this.stamps
+    // An earlier load of this instance may hold the lease.
+    if (to === instance) return this.receive({ kind, from: to, keys })
     const args = [home.keyspace.channelOf(to), encodeMessage({ kind, from: instance, keys })]
     const isTold = await home.run<[number]>(tellScript, [], args).then(
       ({ rest: [listeners] }) => listeners > 0,
