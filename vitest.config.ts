@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os'
 import { defineConfig } from 'vitest/config'
 
 export default defineConfig({
@@ -7,8 +8,8 @@ export default defineConfig({
     include: ['{packages,examples}/*/{src,test}/**/*.test.ts', '{bench,scripts}/**/*.test.ts'],
     // Tests run the built packages as users do, through Node's own loader.
     server: { deps: { external: [/\/packages\/\w+\/dist\//] } },
-    // Several files time heartbeats and leases against servers of their own.
-    maxWorkers: '50%',
+    // Most files wait on servers of their own, but several time heartbeats and leases, so no core is given many.
+    maxWorkers: Math.max(3, Math.floor(availableParallelism() / 2)),
     testTimeout: 30_000,
     hookTimeout: 300_000,
   },

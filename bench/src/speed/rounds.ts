@@ -8,7 +8,7 @@ export interface Runner {
   readonly rounds: (Round & { readonly redisSeconds: number })[]
 }
 
-const WARM_UP_ROUNDS = { least: 5, most: 20 }
+const WARM_UP_ROUNDS = { least: 10, most: 20 }
 /** V8 optimises by the count of calls, and until then a rate can be level at a third of its final height. */
 const WARM_UP_OPERATIONS = 5000
 /** After this many rounds, a peer that has never come near the fastest peer's median has no more. */

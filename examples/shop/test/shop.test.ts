@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { startShop } from '../src/shop.js'
 
 const shop = {}
-beforeAll(async () => void Object.assign(shop, await startShop()))
+beforeAll(async () => void Object.assign(shop, await startShop({ TIERCEL_SESSIONS_MODE: 'shadow' })))
 afterAll(async () => expect(await shop.stop()).toEqual([0, 0, 0]))
 
 async function call(url, method = 'GET', body = undefined, authorization = '') {
@@ -94,6 +94,10 @@ test('every query of the dashboard and the alerts finds data in a Prometheus tha
     ),
   )
   for (const query of [...queries, ...read('alerts.yml').match(/tiercel_\w+/g)]) {
-    await vi.waitFor(async () => expect(await prometheus.query(query), query).not.toEqual([]), 30_000)
+    await vi.waitFor(async () => {
+      // The panels of shadow mode show only caches that are being read in it.
+      await onBoth('/products/1/orders', 'POST', undefined, 'no such session')
+      expect(await prometheus.query(query), query).not.toEqual([])
+    }, 30_000)
   }
 })

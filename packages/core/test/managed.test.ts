@@ -23,6 +23,8 @@ async function pair(redis, policy, options) {
   )
   for (const tiercel of fleet) await tiercel.ready()
   await reader.getMany([1, ...UNTOUCHED])
+  // A second read waits until Redis has taken the fills.
+  await reader.getMany([1, ...UNTOUCHED])
   const reloads = async () => {
     const before = source.loads
     await reader.getMany(UNTOUCHED)

@@ -246,6 +246,7 @@ export function eachOptionKeepsItsNameAndType() {
     writeBehind:
       | boolean
       | Readonly<{ flushEvery?: Duration; maxBatch?: number; maxPending?: number; waitForReplicas?: boolean }>
+    mode: 'normal' | 'shadow' | 'bypass'
     shards: number
     dependencies: boolean
   }

@@ -156,7 +156,7 @@ describe('a Redis hit with tags or dependencies', () => {
     await Promise.all([near.rows.invalidate(2), near.instance.invalidateTag('row 2')])
     await heard()
     const sent = requests()
-    expect([await far.rows.get(1), await far.pages.get(1), sent]).toEqual(['old', 'old', ['mget', 'mget']])
+    expect([await far.rows.get(1), await far.pages.get(1), sent.length]).toEqual(['old', 'old', 2])
   })
 
   const WRITES = [

@@ -88,11 +88,11 @@ export function hasTags(tags: readonly string[], wanted: readonly string[]): boo
   return wanted.every((tag) => all.has(tag))
 }
 
-export function checkTags(where: string, tags: unknown): string[] {
+function checkTags(where: string, tags: unknown): string[] {
   const list = typeof tags === 'string' ? [tags] : tags
   if (!Array.isArray(list))
     throw new TypeError(`${where}: tags must be a list of strings; got ${describeValue(tags)}`)
-  return Array.from(new Set(list), (tag) => check(where, 'a tag', label, tag))
+  return (list.length > 1 ? [...new Set(list)] : [...list]).map((tag) => check(where, 'a tag', label, tag))
 }
 
 /** An adapter passes one frozen list with every call, hits included. */

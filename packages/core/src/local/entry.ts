@@ -30,8 +30,13 @@ export class EntryDetails {
   ) {}
 }
 
-async function copy(value: PerRead): Promise<unknown> {
-  return value.take()
+/** Not `async`, which would cost a hit more on Node 20. */
+function copy(value: PerRead): Promise<unknown> {
+  try {
+    return Promise.resolve(value.take())
+  } catch (error) {
+    return Promise.reject(error)
+  }
 }
 
 /** A decoded value, with its times on this instance's clock. They are whole, which V8 stores in less room. */

@@ -21,7 +21,7 @@ export interface WriteListener {
   cleared(): void
 }
 
-export const MOST_REMEMBERED = 10_000
+const MOST_REMEMBERED = 10_000
 
 /** Counts the invalidations of one cache, or of an instance's tags, and remembers the latest. */
 export class History implements HistoryListener {

@@ -55,7 +55,7 @@ export class Fence implements TagWatcher {
   ) {}
 
   get isRegistered(): boolean {
-    return this.parts.state.running.isRegistered(this.load)
+    return this.load.isRegistered
   }
 
   get standing(): Standing {

@@ -44,6 +44,7 @@ export class Load
   readonly askedAt: number
   /** Whether it has found another instance loading the key. */
   wasHeld = false
+  isRegistered = false
   unconfirmed: (() => void)[] | undefined = undefined
   readonly fence: Fence
   readonly answers: Answers

@@ -5,6 +5,8 @@ import { ShortLivedMap } from '../runtime/short-lived.js'
 /** What an invalidation needs of a load. */
 export interface Interruptible {
   readonly id: KeyId
+  /** Only `RunningLoads` sets it. */
+  isRegistered: boolean
   /** Its result is known to be invalid. */
   abandon(): void
   /** Invalidations may have been missed. */
@@ -18,23 +20,23 @@ export class RunningLoads<L extends Interruptible> extends ShortLivedMap<KeyId, 
   /** The keys that this instance is writing. */
   readonly writing = new InProgress<KeyId>()
 
-  isRegistered(load: L): boolean {
-    return this.get(load.id) === load
-  }
-
   override set(id: KeyId, load: L): void {
-    this.get(id)?.unregistered()
+    this.delete(id)
+    load.isRegistered = true
     super.set(id, load)
   }
 
   override delete(id: KeyId): boolean {
-    const load = this.get(id)
-    load?.unregistered()
-    return load !== undefined && super.delete(id)
+    const load = this.size === 0 ? undefined : this.get(id)
+    return load !== undefined && this.unregister(load)
   }
 
   /** Says whether it was registered. */
   unregister(load: L): boolean {
-    return this.isRegistered(load) && this.delete(load.id)
+    if (!load.isRegistered) return false
+    load.isRegistered = false
+    super.delete(load.id)
+    load.unregistered()
+    return true
   }
 }

@@ -72,6 +72,6 @@ export const label: Rule<string> = secret(
   rule(
     `well-formed text of 1 to ${LONGEST_NAME} characters`,
     (value) =>
-      typeof value === 'string' && value !== '' && value.length <= LONGEST_NAME && !/\p{Cs}/u.test(value),
+      typeof value === 'string' && value !== '' && value.length <= LONGEST_NAME && value.isWellFormed(),
   ),
 )

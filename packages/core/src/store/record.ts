@@ -16,7 +16,7 @@ export const FORMAT = 0xe1
 const HEAD = 5
 
 /** The layout of an entry past `version`. It is part of the variant, so entries of another are misses. */
-export const ENTRY_FORMAT = 3
+const ENTRY_FORMAT = 3
 
 const ID = 4
 const VARIANT = ID + TOKEN_BYTES

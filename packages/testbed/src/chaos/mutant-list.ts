@@ -294,7 +294,7 @@ export const MUTANTS: Record<string, Mutant> = {
   },
   'the closing of an outer load to readers when an inner one is unregistered': {
     file: 'tiercel/dist/read/running-loads.js',
-    find: /load\?\.unregistered\(\);/,
+    find: /load\.unregistered\(\);/,
     put: '',
     test: 'waits for the old row',
   },

@@ -60,6 +60,9 @@ export class Changes implements Resender<LoggedChange> {
   hasDisagreed = false
   /** Whether entries have been built from this cache's, as far as the latest reply knew. */
   #isFollowed = false
+  /** The cache's settings in Redis, and the addressings of its readers by those. */
+  #recorded = ''
+  #readers: string[] = []
   readonly #prefix: string
   readonly #offers: Offers
   readonly #batcher = this.#batcherFor(Errand.change)
@@ -187,9 +190,9 @@ export class Changes implements Resender<LoggedChange> {
     const [results, recorded, register, , isFollowed] = reply.rest
     const name = reply.opening?.name ?? 0
     if (!isApart) noteOutcomes(items, results, reply.connection, name)
-    this.settings = strictest(this.sync.options.settings, recorded)
+    this.#readRecorded(recorded)
     const reached = this.#addressingsOf(items)
-    const other = addressingsOf(recorded).find((each) => !reached.includes(each))
+    const other = this.#readers.find((each) => !reached.includes(each))
     if (other !== undefined) this.#disagreed(items, other)
     // The script has recorded the tags of ids that the readers do not use, or none.
     if (isFollowed === 1 && this.hasDisagreed)
@@ -265,6 +268,15 @@ export class Changes implements Resender<LoggedChange> {
         return this.#publish(sending, true)
       throw error
     }
+  }
+
+  /** Every reply has them, and they seldom change. */
+  #readRecorded(recorded: string[]): void {
+    const text = recorded.join()
+    if (text === this.#recorded) return
+    this.#recorded = text
+    this.#readers = addressingsOf(recorded)
+    this.settings = strictest(this.sync.options.settings, recorded)
   }
 
   #addressingsOf(items: ChangeItem[]): string[] {

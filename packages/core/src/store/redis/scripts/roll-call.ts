@@ -16,7 +16,7 @@ import { KEEP_MS, MEMBER_MS, startWriting, WRITERS } from './roll.js'
  * Any doubt, or `CALL_MS` without that, opens it under a new name, which invalidates every entry that it covers.
  */
 
-export const CALL_MS = 2000
+const CALL_MS = 2000
 /** A call lasts a millisecond longer for so many re-sends, up to a limit. */
 const RESENDS_PER_MS = 5
 const LONGEST_CALL = 15_000
