@@ -238,7 +238,59 @@ describe.each(['standalone', 'cluster'])("a reader who waits for another's load,
     await loading
     // It also looks four times a second, in case the holder has died.
     const looks = Math.floor((performance.now() - began) / 250)
-    expect(sent.filter((name) => name === 'claim').length).toBeLessThanOrEqual(2 + looks)
-    expect(sent.filter((name) => name === 'tell')).toHaveLength(2)
+    const isHandedOver = tier === 'redis' && topology === 'standalone'
+    expect(sent.filter((name) => name === 'claim').length).toBeLessThanOrEqual((isHandedOver ? 1 : 2) + looks)
+    expect(sent.filter((name) => name === 'tell' || name === 'wake')).toHaveLength(2)
+  })
+})
+
+describe('an entry that is handed over', () => {
+  /** `far` is about to wait for a load of `near`'s. */
+  async function waiting() {
+    const source = table({ 1: 'old' })
+    const policy = { loader: source.loader, maxStaleness: '1m' }
+    const [near, far] = await Promise.all(
+      range(2).map(async () => {
+        const { relay, tiercel } = await fleet.relayed()
+        return Object.assign(tiercel.cache('rows', policy), { relay })
+      }),
+    )
+    const held = source.hold()
+    const loading = near.get(1)
+    await held.read
+    const sent = requests()
+    const read = far.get(1)
+    await eventually(() => expect(sent).toContain('tell'))
+    await sleep(20)
+    return { source, near, far, held, loading, read }
+  }
+
+  test('is not one that Redis has refused', async () => {
+    const { source, near, far, held, read } = await waiting()
+    near.relay.subscriber.hold()
+    source.set(1, 'new')
+    await far.invalidate(1)
+    held.release()
+    expect(await read).toBe('new')
+  })
+
+  test('is not taken by a reader who waits for a later lease', async () => {
+    const { source, near, far, held, loading } = await waiting()
+    far.relay.subscriber.hold()
+    held.release()
+    await loading
+    source.set(1, 'new')
+    await far.invalidate(1)
+    await eventually(() => expect(near.peek(1)).toBeUndefined())
+    const second = source.hold()
+    void near.get(1)
+    await second.read
+    const sent = requests()
+    const read = far.get(1)
+    await eventually(() => expect(sent).toContain('tell'))
+    far.relay.release()
+    await sleep(20)
+    second.release()
+    expect(await read).toBe('new')
   })
 })

@@ -63,7 +63,8 @@ export async function claim(
       return load.answerNothing()
     }
     if (result?.status === 'away') return load.load(false)
-    load.sent(clock.now())
+    const claimedAt = clock.now()
+    load.sent(claimedAt)
     const claimed = await store.claim(id, seen)
     result = claimed.kind === 'filled' ? claimed.result : undefined
     if (result !== undefined) continue
@@ -82,7 +83,8 @@ export async function claim(
     if (claimed.kind !== 'held' || holders > MOST_FRUITLESS || waited >= patience(parts, load))
       return load.load(waited < redisTimeout / 2 || !store.keepsEntries)
     load.takeBatch()?.leave()
-    await store.awaitLease(id, claimed.holder, waits++, patience(parts, load) - waited)
+    const mostMs = patience(parts, load) - waited
+    result = await store.awaitLease({ id, holder: claimed.holder, claimedAt, waits: waits++, mostMs })
   }
 }
 

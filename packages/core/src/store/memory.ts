@@ -139,7 +139,7 @@ class MemoryStore implements Store {
     return { kind: 'granted', lease }
   }
 
-  async awaitLease(): Promise<void> {}
+  async awaitLease(): Promise<undefined> {}
 
   async fill(lease: Lease, { version, metadata, keepUntil }: EntryContents): Promise<FillResult> {
     const { id, token } = lease

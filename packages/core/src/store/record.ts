@@ -106,7 +106,7 @@ export class StoredEntry implements Omit<Stamp, 'gaps'>, EntryContents {
 
   /** The token of the lease under which it was written. */
   get id(): string {
-    return this.bytes.toString('latin1', this.#at + ID, this.#at + VARIANT)
+    return idOf(this.bytes, this.#at)
   }
 
   get keepUntil(): number {
@@ -147,6 +147,14 @@ export function findEntry(record: Buffer, variant: number | undefined): StoredEn
   }
   return undefined
 }
+
+/** The token of the lease under which the entry at `at` was written. */
+export function idOf(bytes: Buffer, at = 0): string {
+  return bytes.toString('latin1', at + ID, at + VARIANT)
+}
+
+/** The start of a record that has no guard. */
+export const UNGUARDED = Buffer.from([FORMAT, 0, 0, 0, 0])
 
 export interface EntryToWrite {
   readonly lease: Lease

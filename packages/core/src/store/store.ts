@@ -51,6 +51,16 @@ export type ClaimResult =
   | { readonly kind: 'filled'; readonly result: ReadResult }
   | { readonly kind: 'marked' | 'away' }
 
+export interface LeaseWait {
+  readonly id: KeyId
+  readonly holder: string
+  /** When the claim was made that found the lease taken. */
+  readonly claimedAt: number
+  /** How often this holder has been waited for. */
+  readonly waits: number
+  readonly mostMs: number
+}
+
 /** `marked` if one of the entry's tags, or its whole cache, is being written. */
 export type FillResult = 'stored' | 'leaseGone' | 'tooOld' | 'marked' | 'away'
 
@@ -127,8 +137,8 @@ export interface Store {
   /** Whether none of the tags was invalidated since the entry's stamp; `undefined` if Redis is away. */
   tagsHold(entry: StoredEntry, tags: readonly string[]): true | Promise<boolean | undefined>
   claim(id: KeyId, seen: string): Promise<ClaimResult>
-  /** Resolves when another's lease may have ended, and within `mostMs`. `waits` is how often that holder has been waited for. */
-  awaitLease(id: KeyId, holder: string, waits: number, mostMs: number): Promise<void>
+  /** Resolves when another's lease may have ended, with its entry if its holder has handed that over. */
+  awaitLease(wait: LeaseWait): Promise<ReadResult | undefined>
   /** `sent` is called if the fill goes on a network, once it has. By then the lease knows of every hold-off. */
   fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult>
   /** Lets a lease end after `ms`. */

@@ -74,6 +74,8 @@ export interface Wait {
   readonly kind: 'wait' | 'wake'
   readonly from: string
   readonly keys: readonly string[]
+  /** For each key, in base64, the entry that was filled, or nothing. */
+  readonly entries?: readonly string[] | undefined
 }
 
 /** News that invalidates nothing. */
@@ -118,7 +120,7 @@ export function decodeMessage(
   const line = text.indexOf('\n')
   const fields = parse(line < 0 ? text : text.slice(0, line))
   if (fields?.format !== FORMAT || typeof fields.from !== 'string') return undefined
-  const { kind, from, cache, keys, addressing, tags, number, name, id, json } = fields
+  const { kind, from, cache, keys, addressing, tags, number, name, id, json, entries } = fields
   const sender = asText(fields.sender)
   const at = typeof fields.at === 'number' ? fields.at : undefined
   const ack = typeof fields.ack === 'number' ? fields.ack : undefined
@@ -140,7 +142,12 @@ export function decodeMessage(
     return { kind, from, name, id, number }
   if ((kind === 'pending' || kind === 'flush') && typeof name === 'string') return { kind, from, name }
   if ((kind === 'wait' || kind === 'wake') && Array.isArray(keys))
-    return { kind, from, keys: keys.map(String) }
+    return {
+      kind,
+      from,
+      keys: keys.map(String),
+      entries: Array.isArray(entries) ? entries.map(String) : undefined,
+    }
   if (kind === 'call' || kind === 'mode') return { kind, from }
   if ((kind === 'question' || kind === 'answer') && typeof number === 'number' && typeof json === 'string')
     return { kind, from, number, json }

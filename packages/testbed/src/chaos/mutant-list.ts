@@ -370,6 +370,18 @@ export const MUTANTS: Record<string, Mutant> = {
     put: 'false ?',
     test: 'no longer than the bus was heard',
   },
+  'the look at an entry before it is handed over': {
+    file: `${REDIS}/scripts/wake.js`,
+    find: /message = ARGV\[2\]/,
+    put: '',
+    test: 'not one that Redis has refused',
+  },
+  'the lease of an entry that is handed over': {
+    file: `${REDIS}/waits.js`,
+    find: /idOf\(entry\) === awaited\?\.holder/,
+    put: 'entry.length > 0',
+    test: 'waits for a later lease',
+  },
   "shadow mode's excuse of an overtaken reply": {
     file: `${FEATURES}/shadow/shadow.js`,
     find: /if \(isOvertaken\)/,

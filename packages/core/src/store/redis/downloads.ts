@@ -2,7 +2,7 @@ import { Batcher, type Pending } from '../../client/batcher.js'
 import type { Connection } from '../../client/connection.js'
 import type { Router } from '../../client/router.js'
 import { realClock } from '../../runtime/clock.js'
-import { FORMAT } from '../record.js'
+import { UNGUARDED } from '../record.js'
 import { downloadScript, type Withheld } from './scripts/large.js'
 
 type Reply = Buffer | Withheld | null
@@ -14,8 +14,6 @@ interface Piece extends Pending<{ reply: Reply; connection: Connection }> {
   readonly length: number
 }
 
-/** The start of a record that has no guard. */
-const UNGUARDED = Buffer.from([FORMAT, 0, 0, 0, 0])
 /** An entry may be replaced more often than the link can carry it. */
 const MOST_RESTARTS = 2
 /** A transfer that takes this share of `redisTimeout` would have held up other requests, had it gone in one piece. */

@@ -2,14 +2,19 @@ import type { KeyId } from '../../keys/key.js'
 import { isUnrecordedTag, tagsOfKeys, unrecordedTag } from '../../keys/tags.js'
 import type { Ticks } from './home.js'
 
-/** A megabyte. Tags that share a slot can only cause a needless look in Redis. */
+/** A megabyte. As in a Bloom filter, each tag has several, and tags that share them can only cause a needless look in Redis. */
 const SLOTS = 2 ** 17
+const SLOTS_EACH = 3
 
-/** FNV-1a, folded. */
-function slotOf(tag: string): number {
+/** FNV-1a. */
+function hashOf(tag: string): number {
   let hash = 0x811c9dc5
   for (let i = 0; i < tag.length; i++) hash = Math.imul(hash ^ tag.charCodeAt(i), 0x01000193)
-  return (hash ^ (hash >>> 17)) & (SLOTS - 1)
+  return hash
+}
+
+function slotOf(hash: number, index: number): number {
+  return (hash + index * ((hash >>> 15) | 1)) & (SLOTS - 1)
 }
 
 /**
@@ -41,7 +46,12 @@ export class HeardTags {
   stand(tags: readonly string[], stamp: number): boolean {
     if (stamp < this.follow(tags)) return false
     const ticks = this.#ticks as Float64Array
-    for (const tag of tags) if ((ticks[slotOf(tag)] as number) > stamp) return false
+    for (const tag of tags) {
+      const hash = hashOf(tag)
+      let later = 0
+      while (later < SLOTS_EACH && (ticks[slotOf(hash, later)] as number) > stamp) later++
+      if (later === SLOTS_EACH) return false
+    }
     return true
   }
 
@@ -49,8 +59,11 @@ export class HeardTags {
     const ticks = this.#ticks
     if (ticks === undefined) return
     for (const tag of tags) {
-      const slot = slotOf(tag)
-      ticks[slot] = Math.max(ticks[slot] as number, tick)
+      const hash = hashOf(tag)
+      for (let index = 0; index < SLOTS_EACH; index++) {
+        const slot = slotOf(hash, index)
+        ticks[slot] = Math.max(ticks[slot] as number, tick)
+      }
     }
   }
 

@@ -5,8 +5,8 @@ import { MOST_PIECE } from '../../client/pacer.js'
 import type { KeyId } from '../../keys/key.js'
 import { realClock } from '../../runtime/clock.js'
 import { Lease } from '../lease.js'
-import { type EntryContents, writeEntries } from '../record.js'
-import { type ClaimResult, type FillResult, Seen } from '../store.js'
+import { type EntryContents, UNGUARDED, writeEntries } from '../record.js'
+import { type ClaimResult, type FillResult, type LeaseWait, type ReadResult, Seen } from '../store.js'
 import { newClaimToken, newToken } from '../token.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
@@ -78,6 +78,21 @@ export class Leases {
 
   claim(id: KeyId, seen: string): Promise<ClaimResult> {
     return new Promise((resolve) => this.#claims.add({ id, seen, resolve }))
+  }
+
+  async awaitLease({ id, holder, claimedAt, waits, mostMs }: LeaseWait): Promise<ReadResult | undefined> {
+    const { router, rolls, stamps } = this.redis
+    const key = recordKey(this.prefix, id)
+    const { gaps } = stamps
+    const entry = await this.redis.waits.until(key, holder, waits, mostMs)
+    const connection = entry && router.ownerOf(key)?.connection
+    const opening = connection && rolls.openingOn(connection)
+    const now = router.environment.clock.now()
+    // A strong read must see what the bus has yet to bring.
+    const isJudgeable =
+      gaps === stamps.gaps && this.sync.options.settings.strong === 0 && this.sync.serves(now, claimedAt)
+    if (!entry || !connection || !opening || !isJudgeable) return undefined
+    return this.reads.judgeRecord(Buffer.concat([UNGUARDED, entry]), connection, opening.name, claimedAt, now)
   }
 
   fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult> {
@@ -187,7 +202,7 @@ export class Leases {
   }
 
   #sendFills(fills: PendingFill[]): Promise<unknown> {
-    const { router, renewals } = this.redis
+    const { router, waits } = this.redis
     const { variant, versioned } = this.sync.options
     return router.scatter(
       fills,
@@ -195,10 +210,10 @@ export class Leases {
       async (connection, group, keys) => {
         const args = [writeEntries(group, variant), versioned ? 1 : 0]
         const filling = connection.run<string>(fillScript, keys, args)
-        for (const { lease, sent } of group) {
-          sent?.()
+        for (const fill of group) {
+          fill.sent?.()
           // On one connection, a word to those who wait cannot overtake the fill.
-          if (!router.isSharded) renewals.ended(lease.key)
+          if (!router.isSharded) waits.ended(fill.lease.key, fill, variant)
         }
         const letters = await filling
         for (const [index, fill] of group.entries()) this.#finish(fill, FILLS[letters[index] as string])

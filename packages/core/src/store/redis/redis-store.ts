@@ -10,10 +10,12 @@ import {
   type ChangeResult,
   type ClaimResult,
   type FillResult,
+  type LeaseWait,
   MARKER_MS,
   type Offer,
   Operation,
   type ReadRequest,
+  type ReadResult,
   type Store,
   type TagMarker,
 } from '../store.js'
@@ -131,8 +133,8 @@ export class RedisStore implements Store {
     return this.#leases.claim(id, seen)
   }
 
-  awaitLease(id: KeyId, holder: string, waits: number, mostMs: number): Promise<void> {
-    return this.redis.waits.until(recordKey(this.#prefix, id), holder, waits, mostMs)
+  awaitLease(wait: LeaseWait): Promise<ReadResult | undefined> {
+    return this.#leases.awaitLease(wait)
   }
 
   fill(lease: Lease, contents: EntryContents, sent?: () => void): Promise<FillResult> {
