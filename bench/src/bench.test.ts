@@ -55,7 +55,7 @@ test('a warm-up ends once the rate is level, but not after only a few calls', as
     await warmUp({ ask: async () => ({ rate: rateIn(++round), operations: rateIn(round) / 10 }) }, 100)
     return round
   }
-  expect(await roundsOf(() => 1e6)).toBe(5)
+  expect(await roundsOf(() => 1e6)).toBe(10)
   expect(await roundsOf((round) => 1e6 * Math.min(round, 8))).toBe(11)
   expect(await roundsOf(() => 4000)).toBe(13)
 })
