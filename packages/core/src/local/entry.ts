@@ -13,6 +13,7 @@ const LONGEST_BACKOFF = 30_000
 
 /** What only some policies need. An entry without it is small, and its hits are checked in two comparisons. */
 export class EntryDetails {
+  weight = 1
   refreshFailures = 0
   /** Its tags, while it is in the local tier. */
   held: readonly LocalTag[] = NONE
@@ -53,7 +54,6 @@ export class LocalEntry {
   until: number
   /** Until when a hit needs no check but that of trust. */
   plainUntil = 0
-  weight = 1
   /** About how much memory it takes, with its key and value. */
   bytes = 0
   hits = 0
@@ -76,6 +76,10 @@ export class LocalEntry {
 
   get isAbsent(): boolean {
     return this.value === undefined || this.value === null
+  }
+
+  get weight(): number {
+    return this.details?.weight ?? 1
   }
 
   get tags(): readonly string[] {

@@ -54,9 +54,9 @@ export class Entries {
     /** Replaced when a definition is evaluated again, since its classes are then new. */
     public values: Values,
   ) {
-    const { expireAfterAccess, refreshAfterWrite, staleIfError, version } = policy
-
-    this.#needsDetails = (expireAfterAccess ?? refreshAfterWrite ?? staleIfError ?? version) !== undefined
+    const { expireAfterAccess, refreshAfterWrite, staleIfError, version, maxWeight } = policy
+    this.#needsDetails =
+      (expireAfterAccess ?? refreshAfterWrite ?? staleIfError ?? version ?? maxWeight) !== undefined
   }
 
   /** An entry that is handed out like any other, but is not to be stored. */
@@ -203,7 +203,6 @@ export class Entries {
     let overhead = ENTRY_BYTES + sizeOf(entry.id) + (entry.key === entry.id ? 0 : sizeOf(entry.key))
     for (const tag of metadata.tags) overhead += TAG_BYTES + sizeOf(tag)
     entry.bytes = overhead + from.size
-    if (maxWeight !== undefined) entry.weight = this.#weigh(entry, overhead + from.payload.length)
     if (localExpireAfterWrite !== undefined)
       entry.until = Math.min(entry.until, Math.floor(now + localExpireAfterWrite))
     entry.plainUntil = entry.until
@@ -212,6 +211,7 @@ export class Entries {
     const end = Math.floor(Math.min(keepUntil, entry.expiresAt + staleIfError))
     const standsUntil = end > entry.expiresAt ? end : Number.NEGATIVE_INFINITY
     entry.details = new EntryDetails(metadata, from.version, standsUntil, entry.until, refreshAt)
+    if (maxWeight !== undefined) entry.details.weight = this.#weigh(entry, overhead + from.payload.length)
     if (expireAfterAccess !== undefined)
       entry.until = Math.min(entry.until, Math.floor(now + expireAfterAccess))
     const isPlain = expireAfterAccess === undefined && metadata.tags.length === 0

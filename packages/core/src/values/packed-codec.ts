@@ -7,7 +7,7 @@ import { Payload } from './format.js'
 import { writeStructures } from './structure-writer.js'
 import { Refusal } from './value-error.js'
 
-/** KeyedMutex values into payloads and back. `decode` protects what it returns, and may return a `PerRead`. */
+/** Turns values into payloads and back. `decode` protects what it returns, and may return a `PerRead`. */
 export interface PayloadCodec {
   encode(value: unknown): Buffer
   decode(bytes: Buffer, start: number, end: number): unknown
