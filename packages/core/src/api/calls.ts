@@ -7,7 +7,8 @@ export type Delivery = 'delivered' | 'queued'
 
 /**
  * Only `'delivered'` means that the value was stored. `'queued'`: Redis is away, and the key's invalidation will be
- * retried. `'skipped'`: the cache is in bypass, the key or one of its tags is being written, or the value has no life or an older version.
+ * retried. `'skipped'`: the cache is in bypass, the key or one of its tags is being written, the key has an unflushed
+ * write, or the value has no life or an older version.
  */
 export type SetResult = 'delivered' | 'queued' | 'skipped'
 

@@ -20,8 +20,8 @@ export type Frozen<T> = unknown extends T
     ? T
     : T extends ReadonlyMap<infer K, infer V>
       ? ReadonlyMap<Frozen<K>, Frozen<V>>
-      : T extends ReadonlySet<infer StoreListener>
-        ? ReadonlySet<Frozen<StoreListener>>
+      : T extends ReadonlySet<infer Member>
+        ? ReadonlySet<Frozen<Member>>
         : T extends readonly (infer Item)[]
           ? Item[] extends T
             ? readonly Frozen<Item>[]

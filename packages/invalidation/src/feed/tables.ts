@@ -10,7 +10,7 @@ export interface Rule {
   readonly tags?: readonly string[] | ((row: Row) => readonly string[]) | undefined
   /** The row's tenant, for a cache with `scope`. */
   readonly scope?: ((row: Row) => Scope) | undefined
-  /** For Debezium's updates that have no old row: the columns that cannot have changed. Default: `['id']`. */
+  /** For Debezium: the columns that a delete's old row really has, and that an update without one has kept. Default: `['id']`. */
   readonly primaryKey?: readonly string[] | undefined
 }
 

@@ -26,7 +26,7 @@ export interface Faults {
   restore(): void
 }
 
-export function openConditions(): Conditions {
+function openConditions(): Conditions {
   return { state: 'open', requests: { delayMs: 0 }, replies: { delayMs: 0 } }
 }
 

@@ -34,7 +34,7 @@ export interface RedisCluster extends ReplicatedDeployment<Cluster> {
 const PRIMARIES = 3
 
 /** A client that has not connected, and need not be closed unless it does. */
-export function lazyCluster(seeds: Address[], options?: ClusterOptions): Cluster {
+function lazyCluster(seeds: Address[], options?: ClusterOptions): Cluster {
   return new Cluster(
     seeds.map(({ host, port }) => ({ host, port })),
     { lazyConnect: true, ...options },
