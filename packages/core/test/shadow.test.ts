@@ -112,6 +112,20 @@ describe.each(bothStores(fleet))('%s', (_name, instance) => {
     expect(cache.policy.mode).toBe('normal')
   })
 
+  test('an entry that is due for a refresh is replaced by the load of the read that finds it', async () => {
+    const clock = manualClock()
+    const source = table({ 1: 'old' })
+    const policy = { ...SHADOW, loader: source.loader, refreshAfterWrite: 200, maxStaleness: '1m' }
+    const cache = (await instance({ clock })).cache('rows', policy)
+    await cache.get(1)
+    source.set(1, 'new')
+    clock.advance(250)
+    await sleep(250)
+    expect([await cache.get(1), await cache.get(1)]).toEqual(['new', 'new'])
+    await sleep(50)
+    expect([source.loads, cache.stats().shadow.wouldHit]).toEqual([3, 1])
+  })
+
   test("the source's error is the caller's, whatever the cache holds", async () => {
     const clock = manualClock()
     let isUp = true

@@ -1,18 +1,18 @@
 import { AsyncResource } from 'node:async_hooks'
 import { isDeepStrictEqual } from 'node:util'
 import type { Origin } from '../../api/calls.js'
-import { Counts } from '../../api/stats.js'
 import { Caller } from '../../dependencies/caller.js'
 import type { Address } from '../../keys/address.js'
 import type { LocalEntry } from '../../local/entry.js'
 import type { Call } from '../../read/call.js'
 import { Load } from '../../read/load.js'
 import type { LoadParts, Wanted } from '../../read/parts.js'
-import { Reader, type Reads } from '../../read/reader.js'
+import type { Reader, Reads } from '../../read/reader.js'
 import { type Answer, awaitAnswer, type Waiter } from '../../read/waiters.js'
 import { NO_SHADOW } from '../../runtime/stats.js'
 import { untilAborted } from '../../runtime/timers.js'
 import type { Invalidator } from '../../write/invalidator.js'
+import { ShadowReader } from './reader.js'
 import { Suspects, Witness } from './suspects.js'
 
 interface Read {
@@ -32,7 +32,6 @@ interface Read {
 export class Shadow implements Reads {
   stats = { ...NO_SHADOW }
   readonly suspects: Suspects
-  /** The normal path. What it counts did not happen to any caller, so it is counted apart. */
   readonly #alongside: Reader
 
   constructor(
@@ -41,7 +40,7 @@ export class Shadow implements Reads {
     invalidator: Invalidator,
   ) {
     this.suspects = new Suspects({ ...parts, invalidator }, (reads) => (this.stats.wouldBeStale += reads))
-    this.#alongside = new Reader({ ...parts, counts: new Counts(), isShadow: true })
+    this.#alongside = new ShadowReader(parts)
     // A gap in the bus then reaches the witnesses.
     parts.state.isFollowed = true
   }
