@@ -112,6 +112,19 @@ describe.each(bothStores(fleet))('%s', (_name, instance) => {
     expect(cache.policy.mode).toBe('normal')
   })
 
+  test('nor what it finds stale just after it was turned on', async () => {
+    const source = table({ 1: 'old' })
+    const cache = (await instance()).cache('rows', { ...SHADOW, loader: source.loader })
+    await cache.warm([1])
+    source.set(1, 'new')
+    const held = source.hold()
+    const read = cache.get(1)
+    await held.read
+    cache.setMode('normal')
+    held.release()
+    expect([await read, await cache.get(1)]).toEqual(['new', 'new'])
+  })
+
   test('an entry that is due for a refresh is replaced by the load of the read that finds it', async () => {
     const clock = manualClock()
     const source = table({ 1: 'old' })

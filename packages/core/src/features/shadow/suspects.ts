@@ -69,8 +69,11 @@ export class Suspects {
 
   /** It takes over the witness. */
   add(witness: Witness): void {
-    if (witness.isInvalidated || this.#isHeldOff(witness) || this.parts.state.mode !== 'shadow')
-      witness.release()
+    const { state, invalidator } = this.parts
+    // Its read has outlasted shadow mode, so `repair` has already run.
+    const isLate = state.mode !== 'shadow' && !state.isClosed
+    if (isLate) void invalidator.invalidate(witness.address.id)
+    if (isLate || state.isClosed || witness.isInvalidated || this.#isHeldOff(witness)) witness.release()
     else this.#suspect(witness)
   }
 
