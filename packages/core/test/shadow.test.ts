@@ -16,7 +16,7 @@ function staleEvents(tiercel) {
   return events
 }
 
-describe.each(bothStores(fleet))('%s', (_name, instance) => {
+describe.each(bothStores(fleet))('%s', (name, instance) => {
   test('each read asks the source once, and is answered by it', async () => {
     const source = table({ 1: 'a', 2: 'b' })
     const cache = (await instance()).cache('rows', { ...SHADOW, loader: source.loader })
@@ -164,6 +164,26 @@ describe.each(bothStores(fleet))('%s', (_name, instance) => {
     expect([await pages.get('home'), await pages.get('home')]).toEqual(['page of new', 'page of new'])
     expect(pages.stats().shadow).toEqual({ requests: 5, wouldHit: 3, wouldBeStale: 0 })
     expect([rows.stats().shadow, source.loads]).toEqual([{ requests: 3, wouldHit: 1, wouldBeStale: 0 }, 6])
+  })
+
+  test.each([10, 0])('a stale row under a page is found and ended too, with maxSize %d', async (maxSize) => {
+    const source = table({ 1: 'old' })
+    const tiercel = await instance()
+    const events = staleEvents(tiercel)
+    const size = { maxSize: name === 'with Redis' ? maxSize : 10 }
+    const rows = tiercel.cache('rows', { ...SHADOW, ...size, loader: source.loader })
+    const pages = tiercel.cache('pages', { ...SHADOW, loader: () => rows.get(1) })
+    await pages.warm(['home'])
+    source.set(1, 'new')
+    await pages.get('home')
+    await eventually(() => expect(events.map(({ cache }) => cache)).toEqual(['rows', 'pages']), 2000)
+    expect([rows.stats().shadow, rows.advice().reads, source.loads]).toEqual([
+      { requests: 1, wouldHit: 0, wouldBeStale: 0 },
+      1,
+      2,
+    ])
+    for (const cache of [pages, rows]) cache.setMode('normal')
+    expect(await pages.get('home')).toBe('new')
   })
 
   test('a cache that is on follows the rows that it reads from one in shadow', async () => {

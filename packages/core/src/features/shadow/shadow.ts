@@ -7,8 +7,10 @@ import type { LocalEntry } from '../../local/entry.js'
 import type { Call } from '../../read/call.js'
 import { Load } from '../../read/load.js'
 import type { LoadParts, Wanted } from '../../read/parts.js'
+import type { ReadListener } from '../../read/read-listener.js'
 import type { Reader, Reads } from '../../read/reader.js'
 import { type Answer, awaitAnswer, type Waiter } from '../../read/waiters.js'
+import { ignore } from '../../runtime/reporter.js'
 import { NO_SHADOW } from '../../runtime/stats.js'
 import { untilAborted } from '../../runtime/timers.js'
 import type { Invalidator } from '../../write/invalidator.js'
@@ -21,7 +23,15 @@ interface Read {
   readonly waiter: Waiter
   readonly mayLoad: boolean
   readonly caller: Caller | undefined
+  /** False for a read that would not be made with the cache on. It is compared all the same. */
+  readonly isCounted: boolean
   direct?: Load
+}
+
+const NO_SAMPLE: ReadListener = {
+  threshold: Number.NEGATIVE_INFINITY,
+  follow: (_id, waiter) => waiter,
+  ...{ countHitsOf: ignore, hit: ignore, missed: ignore, stored: ignore, ended: ignore },
 }
 
 /*
@@ -32,7 +42,8 @@ interface Read {
 export class Shadow implements Reads {
   stats = { ...NO_SHADOW }
   readonly suspects: Suspects
-  readonly #alongside: Reader
+  readonly #counted: Reader
+  readonly #uncounted: Reader
 
   constructor(
     private readonly parts: LoadParts<Load>,
@@ -40,7 +51,8 @@ export class Shadow implements Reads {
     invalidator: Invalidator,
   ) {
     this.suspects = new Suspects({ ...parts, invalidator }, (reads) => (this.stats.wouldBeStale += reads))
-    this.#alongside = new ShadowReader(parts)
+    this.#counted = new ShadowReader(parts)
+    this.#uncounted = new ShadowReader({ ...parts, sample: NO_SAMPLE })
     // A gap in the bus then reaches the witnesses.
     parts.state.isFollowed = true
   }
@@ -57,12 +69,11 @@ export class Shadow implements Reads {
   miss(address: Address, wanted: Wanted, call: Call | undefined, waiter: Waiter): void {
     const { state, store } = this.parts
     const mayLoad = wanted !== 'lookup' && this.reader.canLoad(call)
-    const read: Read = { address, call, waiter, mayLoad, caller: Caller.current() }
+    const caller = Caller.current()
     state.checkOpen()
     store.wake()
     // With the outer cache on, its loader would not have run, so this read would not have been made.
-    if (isForDirectLoad(read.caller)) this.#askSource(read, waiter)
-    else this.#follow(read)
+    this.#follow({ address, call, waiter, mayLoad, caller, isCounted: !isForDirectLoad(caller) })
   }
 
   /** Takes the path of a normal read. */
@@ -70,12 +81,12 @@ export class Shadow implements Reads {
     const { state } = this.parts
     const { address, call, waiter, mayLoad, caller } = read
     const { id } = address
-    this.stats.requests++
-    const entry = this.#alongside.hit(id, call)
+    this.#count(read, 'requests')
+    const entry = this.#readerOf(read).hit(id, call)
     if (entry !== undefined) this.#askSource(read, this.#wouldHit(read, entry, 'local'))
     else if (mayLoad && state.mayShare(id) && state.running.get(id)?.mayJoin(call, 'read')) {
       // It would have shared that load, which began before this read did.
-      this.stats.wouldHit++
+      this.#count(read, 'wouldHit')
       caller?.dependencies?.readUnfollowed()
       this.#askSource(read, waiter)
     } else this.#askRedis(read)
@@ -99,7 +110,7 @@ export class Shadow implements Reads {
         batches.resume(load?.takeBatch(), () => context.runInAsyncScope(compare))
         return
       }
-      if (load?.wasHeld) this.stats.wouldHit++
+      if (load?.wasHeld) this.#count(read, 'wouldHit')
       counts.misses++
       waiter.settle(found, origin)
     }
@@ -107,7 +118,11 @@ export class Shadow implements Reads {
       counts.misses++
       waiter.fail(error)
     }
-    load = this.#alongside.miss(address, mayLoad ? 'read' : 'lookup', call, { next: undefined, settle, fail })
+    load = this.#readerOf(read).miss(address, mayLoad ? 'read' : 'lookup', call, {
+      next: undefined,
+      settle,
+      fail,
+    })
   }
 
   /** A caller who only looks is told that there is nothing, and goes to the source by itself. */
@@ -123,7 +138,7 @@ export class Shadow implements Reads {
   #wouldHit(read: Read, entry: LocalEntry | undefined, tier: Witness['tier'], isOvertaken = false): Waiter {
     const { tags, party } = this.parts
     const { address, waiter, mayLoad, caller } = read
-    this.stats.wouldHit++
+    this.#count(read, 'wouldHit')
     if (!mayLoad) return waiter
     const witness = new Witness(tags, party.name, address, entry, tier)
     if (isOvertaken) witness.abandon()
@@ -135,7 +150,7 @@ export class Shadow implements Reads {
         const isComparable = origin === 'source' && !read.direct?.fence.isSkipped
         const differs = !isComparable || !isSame(truth, entry)
         if (differs) unfollow()
-        if (differs && isComparable) this.suspects.add(witness)
+        if (differs && isComparable) this.suspects.add(witness, Number(read.isCounted))
         else witness.release()
         waiter.settle(truth, origin)
       },
@@ -145,6 +160,14 @@ export class Shadow implements Reads {
         waiter.fail(error)
       },
     }
+  }
+
+  #readerOf({ isCounted }: Read): Reader {
+    return isCounted ? this.#counted : this.#uncounted
+  }
+
+  #count({ isCounted }: Read, figure: 'requests' | 'wouldHit'): void {
+    if (isCounted) this.stats[figure]++
   }
 }
 

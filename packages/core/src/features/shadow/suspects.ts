@@ -67,14 +67,14 @@ export class Suspects {
     private readonly blamed: (reads: number) => void,
   ) {}
 
-  /** It takes over the witness. */
-  add(witness: Witness): void {
+  /** It takes over the witness, which stands for so many `reads`. */
+  add(witness: Witness, reads: number): void {
     const { state, invalidator } = this.parts
     // Its read has outlasted shadow mode, so `repair` has already run.
     const isLate = state.mode !== 'shadow' && !state.isClosed
     if (isLate) void invalidator.invalidate(witness.address.id)
     if (isLate || state.isClosed || witness.isInvalidated || this.#isHeldOff(witness)) witness.release()
-    else this.#suspect(witness)
+    else this.#suspect(witness, reads)
   }
 
   /** An entry that was loaded around a write is given a short life, for the very reason that it may be old. */
@@ -85,12 +85,12 @@ export class Suspects {
     return entry !== undefined && entry.expiresAt - entry.writtenAt <= grace && !isAlwaysShort
   }
 
-  #suspect(witness: Witness): void {
+  #suspect(witness: Witness, reads: number): void {
     const { id } = witness.address
     const known = this.#suspects.get(id)
     if (known !== undefined && this.#stands(known)) {
-      if (known.isBlamed) this.blamed(1)
-      else known.reads++
+      if (known.isBlamed) this.blamed(reads)
+      else known.reads += reads
       witness.release()
       return
     }
@@ -98,7 +98,7 @@ export class Suspects {
     if (known?.isBlamed) this.#forget(known)
     const key = this.parts.entries.addressing.shown(witness.address)
     const cancel = outside(() => after(graceOf(this.parts), () => this.#judge(suspect), { unref: true }))
-    const suspect: Suspect = { witness, key, reads: 1, isBlamed: false, cancel }
+    const suspect: Suspect = { witness, key, reads, isBlamed: false, cancel }
     this.#suspects.set(id, suspect)
   }
 
