@@ -34,6 +34,11 @@ export function fields(data: object): string {
     .join('\n')
 }
 
+/** A line on standard error, from a command that goes on. */
+export function remark(output: Required<Output>, isJson: boolean | undefined): void {
+  console.error(isJson ? toJson(output) : printable(output.text))
+}
+
 /** Whatever a command prints passes through here or `toJson`, so no text of a user's can command the terminal. */
 export function toText({ data, text = fields(data) }: Output): string {
   return text.split('\n').map(printable).join('\n')

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { pathToFileURL } from 'node:url'
 import { toError } from '../runtime/reporter.js'
-import { type Command, UsageError } from './command.js'
+import { type Command, remark, UsageError } from './command.js'
 import { CONNECTION_HELP, open, readArguments } from './connect.js'
 
 export const follow: Command = {
@@ -20,8 +20,9 @@ ${CONNECTION_HELP}`,
       throw new UsageError(`${path} must export default a function of an instance`)
 
     const logAt = (level: string) => (fields: object, message: string) =>
-      console.error(
-        flags.json ? JSON.stringify({ level, time: new Date(), ...fields, message }) : `${level}: ${message}`,
+      remark(
+        { data: { level, time: new Date(), ...fields, message }, text: `${level}: ${message}` },
+        flags.json,
       )
     const logger = { info: logAt('info'), warn: logAt('warn'), error: logAt('error') }
     const tiercel = open(flags, logger)

@@ -10,7 +10,7 @@ import {
   wholeNumber,
 } from '../../runtime/options.js'
 import { toError } from '../../runtime/reporter.js'
-import { type Command, JSON_FLAG, type Output, UsageError } from '../command.js'
+import { type Command, JSON_FLAG, type Output, remark, UsageError } from '../command.js'
 import { TIME_UNITS } from './fields.js'
 import { FORMATS, Log } from './log.js'
 import { EVICTIONS } from './model.js'
@@ -108,7 +108,7 @@ async function run(path: string, flags: Flags): Promise<Output> {
       throw new UsageError(`it has no reads when read as ${log.format}; check --format, --key and --op`)
     const warnings = [...log.warnings, ...replay.warnings()]
     for (const warning of warnings)
-      console.error(flags.json ? JSON.stringify({ warning }) : `tiercel: warning: ${warning}`)
+      remark({ data: { warning }, text: `tiercel: warning: ${warning}` }, flags.json)
     return report(log, replay, instances, warnings)
   } finally {
     text.close()
