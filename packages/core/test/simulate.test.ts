@@ -114,6 +114,8 @@ describe('one log', () => {
     [times(20, (n) => `id-${n}`), '', /no key is read twice/],
     [times(20, () => 'Nov 14 22:13:20 web read a'), '', /look like records/],
     [`${csv()}1700000030,a,\x9b2J\n`, '', /the operation "\\u009b2J"/],
+    [csv(',', (at) => `3/4/2026 9:${at}`), '', /nothing expires, since the times in "time"/],
+    [json((at, key) => ({ ts: Number(at), key })), '', /nothing expires, since the times in "ts"/],
     [csv(), '--key key', /name it with --op/],
     [times(20, (n) => nginx(20 - n, 'GET /a')), '', /sort the log/],
     [`${csv()}1700000030,\n`, COLUMNS, /line 8: column 2 is empty/],

@@ -76,13 +76,16 @@ export class Log {
       throw new UsageError("this is one JSON array; put an object on each line, as jq -c '.[]' does")
     const format = given ?? recognise(path, text, sample.slice(0, 10 * SAMPLE_LINES), layout)
     this.format = format
+    let namedTime: string | undefined
     if (format === 'json') {
-      const { parse, fields } = jsonLines(sample, layout)
-      this.#reader = parse
-      this.fields = fields
+      const json = jsonLines(sample, layout)
+      this.#reader = json.parse
+      this.fields = json.fields
+      namedTime = json.namedTime
     } else if (format === 'csv') {
       this.#reader = csv(text.head, layout)
       this.fields = this.#reader.fields
+      namedTime = this.#reader.namedTime
       if (this.#reader.hasUnusedOperations)
         this.warnings.push(
           'every row was taken for a read, though a column has operations; name it with --op',
@@ -95,6 +98,11 @@ export class Log {
       this.#reader = format === 'keys' ? parseKey : FIXED[format]
     }
     this.isTimed = this.fields === undefined ? format !== 'keys' : this.fields.time !== undefined
+    if (!this.isTimed && namedTime !== undefined) {
+      this.warnings.push(
+        `nothing expires, since the times in ${JSON.stringify(namedTime)} cannot be read; write them like 2026-03-14T09:26:53Z, or give --time-unit for numbers`,
+      )
+    }
     this.maySet = format === 'monitor' || format === 'twitter' || this.fields?.op !== undefined
     const records = first.filter((line) => LIKE_A_RECORD.test(line))
     if (format === 'keys' && given === undefined && records.length > first.length / 2) {

@@ -14,6 +14,8 @@ export interface Csv {
   readonly fields: Layout
   /** Whether a column of operations was left out by the command line. */
   readonly hasUnusedOperations: boolean
+  /** A column that is named like a time, whether or not it can be read as one. */
+  readonly namedTime: string | undefined
 }
 
 interface Table {
@@ -104,6 +106,7 @@ export function csv(head: readonly string[], layout: Layout): Csv {
     fields,
     skip: numbered ? 0 : top + 1,
     hasUnusedOperations: fields.op === undefined && usual(USUAL_NAMES.op, isOperation) !== undefined,
+    namedTime: layout.key === undefined ? usual(USUAL_NAMES.time, Boolean) : undefined,
     parse(row) {
       // Logs that were joined end to end repeat their header.
       if (

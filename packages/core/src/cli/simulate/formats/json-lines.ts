@@ -50,8 +50,15 @@ function listFields(records: readonly object[]): { all: Map<string, Field>; plai
   return { all, plain }
 }
 
-/** Chooses the fields from the first lines. `fields` says which they are. */
-export function jsonLines(head: readonly string[], layout: Layout): { parse: Parser; fields: Layout } {
+interface JsonLines {
+  readonly parse: Parser
+  readonly fields: Layout
+  /** A field that is named like a time, whether or not it can be read as one. */
+  readonly namedTime: string | undefined
+}
+
+/** Chooses the fields from the first lines. */
+export function jsonLines(head: readonly string[], layout: Layout): JsonLines {
   const records = head.map(parse).filter(isObject)
   const { all, plain } = listFields(records)
   const named = (name: string | undefined): Field | undefined =>
@@ -79,6 +86,7 @@ export function jsonLines(head: readonly string[], layout: Layout): { parse: Par
 
   return {
     fields: { key: key.join('.'), time: time?.join('.'), op: op?.join('.'), entity: entity?.join('.') },
+    namedTime: usual(USUAL_NAMES.time, sample, Boolean)?.join('.'),
     parse(line) {
       const record = parse(line)
       if (record === undefined) throw new BadLine('it is not a JSON object')
