@@ -75,6 +75,11 @@ describe('one log', () => {
       'ecs.log',
       json((at, key, op) => ({ '@timestamp': iso(at), url: { path: key }, 'http.request.method': op })),
     ],
+    ...['web-1  | ', '2023-11-14T22:13:20.5Z stdout F ', 'Nov 14 22:13:20 vm node[7]: '].map((prefix) => [
+      'prefixed.log',
+      json((at, key, op) => ({ time: iso(at), key, op })).replaceAll('{', `${prefix}{`),
+    ]),
+    ['payload.csv', csv().replaceAll('\n', ', {"a":1}\n').replace(' {"a":1}', 'body')],
     ['request.log', json((at, key, op) => ({ msec: `${epoch(at)}.000`, request: `${op} /${key} HTTP/2.0` }))],
     [
       'named.log',

@@ -6,12 +6,15 @@ import { fold, USUAL_NAMES } from './names.js'
 type Field = readonly string[]
 
 const DEEPEST = 6
+/** What Docker Compose, Kubernetes or journald puts before a line. With a delimiter in it, it would be a row of CSV. */
+const PREFIX = /^[^{",;\t]* (?=\{")/
 const LONG_NUMBER = /[:,[]\s*-?\d{16}/
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g
 
 const isObject = (value: unknown): value is object => typeof value === 'object' && value !== null
 
-function parse(line: string): object | undefined {
+function parse(whole: string): object | undefined {
+  const line = whole.replace(PREFIX, '')
   if (!line.startsWith('{')) return undefined
   try {
     const record: object = JSON.parse(line)
