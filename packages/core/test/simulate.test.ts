@@ -115,6 +115,13 @@ describe('one log', () => {
     await expect(run(contents, flags)).rejects.toThrow(message)
   })
 
+  test.each([common, gzipSync(common).subarray(0, 40)])(
+    'a bad .gz file %# is named as such',
+    async (bytes) => {
+      await expect(run(bytes, '', 'log.gz')).rejects.toThrow(/ends in .gz, but it is not gzip, or is cut off/)
+    },
+  )
+
   test.each([
     [times(20, (n) => `id-${n}`), '', /no key is read twice/],
     [times(20, () => 'Nov 14 22:13:20 web read a'), '', /look like records/],

@@ -1,7 +1,7 @@
 import { parseArgs } from 'node:util'
 import type { Logger } from '../api/events.js'
 import type { Tiercel } from '../api/tiercel.js'
-import { clusterAt, resolveTarget } from '../client/target.js'
+import { clusterAt, resolveTarget, type Target } from '../client/target.js'
 import { createTiercel, Instance } from '../instance/instance.js'
 import { ignore } from '../runtime/reporter.js'
 import { addressingsOf } from '../store/settings.js'
@@ -65,7 +65,8 @@ export function open(flags: Flags, logger: Logger = SILENT): Tiercel {
   } = flags
   if (!given) throw new UsageError('say where Redis is, with --redis or the REDIS_URL variable')
   if (!namespace) throw new UsageError("give the application's namespace, with --namespace")
-  const { options } = resolveTarget(given)
+  if (flags.cluster && name !== undefined) throw new UsageError('give --cluster or --sentinel, not both')
+  const { options } = targetAt(given)
   const { host, port, password, tls } = options
   const secure = typeof tls === 'object' && { sentinelTLS: tls, enableTLSForSentinelMode: true }
   const node =
@@ -74,6 +75,15 @@ export function open(flags: Flags, logger: Logger = SILENT): Tiercel {
       : { ...options, name, sentinels: [{ host, port }], sentinelPassword: password, ...secure }
   const redis = flags.cluster ? clusterAt(options, keyPrefix) : { ...node, keyPrefix }
   return createTiercel({ redis, namespace, logger, redisTimeout: '3s' })
+}
+
+/** The library's own refusal names `createTiercel` and its options. A URL is never shown, since it may hold a password. */
+function targetAt(url: string): Target {
+  try {
+    return resolveTarget(url)
+  } catch {
+    throw new UsageError('--redis or REDIS_URL must be like redis://HOST:6379/0, or rediss:// for TLS')
+  }
 }
 
 /** Runs `work` on a ready instance. */

@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { existsSync } from 'node:fs'
 import { pathToFileURL } from 'node:url'
 import { toError } from '../runtime/reporter.js'
 import { type Command, remark, UsageError } from './command.js'
@@ -15,6 +16,7 @@ ${CONNECTION_HELP}`,
     const { flags, positionals } = readArguments(args)
     const [path] = positionals
     if (path === undefined || positionals.length > 1) throw new UsageError('give one config module')
+    if (!existsSync(path)) throw new UsageError(`there is no file ${path}`)
     const { default: start } = await import(pathToFileURL(path).href)
     if (typeof start !== 'function')
       throw new UsageError(`${path} must export default a function of an instance`)

@@ -140,7 +140,12 @@ FILE may end in .gz, or be - for standard input.
     const [path] = positionals
     if (path === undefined || positionals.length > 1) throw new UsageError('give one file')
     return run(path, values).catch((error: unknown) => {
-      throw error instanceof TypeError ? error : new UsageError(`${path}: ${toError(error).message}`)
+      if (error instanceof TypeError) throw error
+      const isBadGzip = String(Object(error).code).startsWith('Z_')
+      const cause = isBadGzip
+        ? 'its name ends in .gz, but it is not gzip, or is cut off'
+        : toError(error).message
+      throw new UsageError(`${path}: ${cause}`)
     })
   },
 }
