@@ -332,6 +332,7 @@ test.each([
   [['caches', '--namespace=shop', '--redis=127.0.0.1:1'], 2, /^tiercel: --redis .* redis:\/\/HOST/],
   [['caches', '--namespace=shop', '--redis=x', '--cluster', '--sentinel=main'], 2, /not both/],
   [['follow', 'no-such-feeds.mjs'], 2, /there is no file no-such-feeds.mjs/],
+  [['invalidate', 'rows', '--all', '--scope=acme'], 2, /--all clears every tenant/],
   [['invalidate', 'rows'], 2, /a cache and --all/],
 ])('tiercel %j ends with status %d', async (args, expected, message) => {
   const { status, stdout, stderr } = await call(...args)

@@ -31,6 +31,10 @@ ${CONNECTION_HELP}`,
     if (ways.length !== 1 || (name === undefined) !== (tags !== undefined)) {
       throw new UsageError('give a cache and keys, a cache and --all, or --tag')
     }
+    if (all && scope !== undefined)
+      throw new UsageError(
+        '--all clears every tenant, so it takes no --scope; give keys or --tag for one tenant',
+      )
     const keys = texts.map((text) => readKey(text, flags['json-key']))
     let note: string | undefined
     const delivery = await connected(flags, async (tiercel) => {
