@@ -46,6 +46,15 @@ test('rates are of the last interval, whoever comes, goes or resets its stats', 
   expect(frames.next({ answers, silent: 0 }, 20_000).instances).toHaveLength(3)
 })
 
+test('no arrival time is given for tags that nobody has received', () => {
+  const frames = new Frames('shop', [])
+  const before = answer('web', 1000, {})
+  frames.next({ answers: [before], silent: 0 }, 0)
+  const after = { ...before, tags: { ...new Counts(), invalidationsSent: 2 } }
+  const [heading] = render(frames.next({ answers: [after], silent: 0 }, 1000), 100, 20)
+  expect(heading.text).toMatch(/2 tags invalidated\/s$/)
+})
+
 test('a frame fits any screen, and says how many rows it leaves out', () => {
   const size = (min) => fc.integer({ min, max: 120 })
   fc.assert(

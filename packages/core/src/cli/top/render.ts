@@ -107,10 +107,9 @@ export function render(frame: Frame, width: number, height: number): Line[] {
     `${timeOfDay(time).slice(0, 8)}  ${namespace}: ${counted(answering, 'instance')}`,
     ...(silent > 0 ? [`${silent} silent`] : []),
     ...(tags.invalidationsSent + tags.invalidationsReceived > 0
-      ? [
-          `${compact(tags.invalidationsSent)} tags invalidated/s, arriving in ${elapsed(tags.averageArrivalMs)}`,
-        ]
+      ? [`${compact(tags.invalidationsSent)} tags invalidated/s`]
       : []),
+    ...(tags.invalidationsReceived > 0 ? [`arriving in ${elapsed(tags.averageArrivalMs)}`] : []),
   ]
   const problem = error ?? (answering === 0 ? 'No instance that has a cache has answered.' : undefined)
   const head: Line[] = [
