@@ -11,6 +11,10 @@ export interface Mutant {
 
 type Edit = [scene: string, find: string, put: string]
 
+export function anySpacing(code: string): RegExp {
+  return new RegExp(code.replace(/[$(-+.?[-^{-}]/g, '\\$&').replaceAll(' ', '\\s*'), 'g')
+}
+
 function within(file: string, edits: Record<string, Edit>): Record<string, Mutant> {
   const driver = file.startsWith('mysql') ? 'mysql2' : 'pg'
   return Object.fromEntries(

@@ -4,7 +4,7 @@ import { fileURLToPath, pathToFileURL } from 'node:url'
 import { parseArgs } from 'node:util'
 import { type MysqlFlavour, startRedis } from '@tiercel/testbed'
 import { type DriverName, type Server, startServer } from './databases.js'
-import { MUTANTS, type Mutant } from './mutant-list.js'
+import { anySpacing, MUTANTS, type Mutant } from './mutant-list.js'
 import { run } from './run.js'
 
 const { values, positionals } = parseArgs({
@@ -18,10 +18,6 @@ const { values, positionals } = parseArgs({
 const adapters = fileURLToPath(new URL('../..', import.meta.url))
 // Inside node_modules, so that the copies find their own dependencies.
 const copies = join(adapters, `node_modules/.mutants-${process.pid}`)
-
-function anySpacing(code: string): RegExp {
-  return new RegExp(code.replace(/[$(-+.?[-^{-}]/g, '\\$&').replaceAll(' ', '\\s*'), 'g')
-}
 
 /** Each has a folder of its own, since Node loads a file only once. */
 async function build({ driver, file, find, put }: Mutant, index: number) {

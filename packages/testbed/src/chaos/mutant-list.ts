@@ -180,7 +180,7 @@ export const MUTANTS: Record<string, Mutant> = {
   },
   'the serial in a read': {
     file: `${REDIS}/fetcher.js`,
-    find: /Number\(count\) < known\.count/,
+    find: /latest\.count < known\.count/,
     put: 'false',
     test: 'no instance reads what it knows',
   },
