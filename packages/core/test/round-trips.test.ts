@@ -119,6 +119,24 @@ describe('a set', () => {
   })
 })
 
+test('requests that fail at once leave the event loop free to reconnect', async () => {
+  const { relay, tiercel } = await fleet.relayed({ redisTimeout: 50 })
+  const rows = tiercel.cache('rows')
+  await rows.set(1, 'row')
+  relay.cut()
+  await eventually(async () => expect(await rows.invalidate(2)).toBe('queued'))
+  await sleep(100)
+  let longest = 0
+  let run = 0
+  const timer = setInterval(() => (run = 0), 1)
+  for (let calls = 0; calls < 20_000; calls++) {
+    await rows.getIfPresent(3)
+    longest = Math.max(longest, ++run)
+  }
+  clearInterval(timer)
+  expect(longest).toBeLessThan(5000)
+})
+
 describe('a Redis hit with tags or dependencies', () => {
   async function site() {
     const source = table({ 1: 'old', 2: 'other' })
