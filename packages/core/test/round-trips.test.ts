@@ -2,7 +2,7 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, useFleet } from './support/fleet.js'
-import { manualClock, range, table } from './support/source.js'
+import { gate, manualClock, range, table } from './support/source.js'
 
 const fleet = useFleet('standalone', { defaults: { doubleDelete: 0 } })
 
@@ -57,6 +57,30 @@ describe('a miss, far from Redis', () => {
     await b.invalidate(1)
     held.release()
     expect([await read, await a.get(1), a.stats().rejectedFills]).toEqual(['old', 'new', 1])
+  })
+
+  test('lets no loader peek at a value that Redis refuses', async () => {
+    const source = table({ 1: { version: 1 } })
+    const { relay, a } = await farAndNear({ loader: source.loader, version: (row) => row.version })
+    const begun = gate()
+    const filled = gate()
+    const pages = a.tiercel.cache('pages', {
+      async loader() {
+        begun.open()
+        await filled.opened
+        return a.peek(1) ?? a.get(1)
+      },
+    })
+    await a.invalidate(1, { version: 2 })
+    const page = pages.get(1)
+    await begun.opened
+    await a.get(1)
+    relay.commands.hold('replies')
+    source.set(1, { version: 2 })
+    filled.open()
+    await sleep(1)
+    relay.release()
+    expect([await page, await pages.get(1)]).toEqual([{ version: 2 }, { version: 2 }])
   })
 
   test('is a plain read again once most are hits', async () => {

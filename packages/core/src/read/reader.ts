@@ -65,16 +65,19 @@ export class Reader {
 
   /** As `peek`, for a user, whose loader then depends on what it saw. */
   look(id: KeyId): LocalEntry | undefined {
-    const entry = this.peek(id)
-    Caller.current()?.dependencies?.read(this.#parts.party, id, entry)
+    const dependencies = Caller.current()?.dependencies
+    // What a loader builds would outlive a value that Redis refuses.
+    const entry = this.peek(id, dependencies === undefined)
+    dependencies?.read(this.#parts.party, id, entry)
     return entry
   }
 
   /** As `hit`, without leaving any trace. */
-  peek(id: KeyId): LocalEntry | undefined {
+  peek(id: KeyId, mayBeUnconfirmed = false): LocalEntry | undefined {
     const entry = this.#local.peek(id)
-    if (entry !== undefined) this.#parts.store.wake()
-    return entry !== undefined && this.#isUsable(entry, this.#clock.now()) ? entry : undefined
+    if (entry === undefined || (!mayBeUnconfirmed && entry.isUnconfirmed)) return undefined
+    this.#parts.store.wake()
+    return this.#isUsable(entry, this.#clock.now()) ? entry : undefined
   }
 
   /** Has `waiter` answered by the key's running load, or by a new one. It gives that load. */
