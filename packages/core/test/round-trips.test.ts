@@ -83,6 +83,27 @@ describe('a miss, far from Redis', () => {
     expect([await page, await pages.get(1)]).toEqual([{ version: 2 }, { version: 2 }])
   })
 
+  test('keeps a later read waiting for one timeout, and no second', async () => {
+    const source = table({ 1: 'row' })
+    const policy = { loader: source.loader, maxStaleness: 250 }
+    const { relay, a } = await farAndNear(policy, { redisTimeout: 400 })
+    const held = source.hold()
+    const read = a.get(1)
+    await held.read
+    relay.commands.hold('replies')
+    held.release()
+    await read
+    const sent = requests()
+    expect([await a.get(1), source.loads, sent]).toEqual(['row', 2, []])
+  })
+
+  test('answers a later read that began before its instance closed', async () => {
+    const { a } = await farAndNear({ loader: table({ 1: 'row' }).loader })
+    await a.get(1)
+    const [value] = await Promise.all([a.get(1), a.tiercel.close()])
+    expect(value).toBe('row')
+  })
+
   test('is a plain read again once most are hits', async () => {
     const { a, b } = await farAndNear({ batchLoader: (ids) => new Map(ids.map((id) => [id, id])) })
     await b.getMany(range(301))

@@ -17,8 +17,9 @@ export interface Filler extends Address {
   /** Set where misses are common or Redis is far, so that the wait for its answer would count. */
   readonly isHurried: boolean
   /** Set once its callers have their answer and only Redis's is awaited. Each is called when the load has ended. */
-  unconfirmed: (() => void)[] | undefined
-  end(entry?: LocalEntry): void
+  unconfirmed: ((loaded: LocalEntry | undefined) => void)[] | undefined
+  /** `isLastWord` if those cannot ask Redis again, and so are given the entry even if it is not kept. */
+  end(entry?: LocalEntry, isLastWord?: boolean): void
 }
 
 export interface FillOutcome {
@@ -75,7 +76,7 @@ export async function fill(
   if (isStrong && result === 'marked') answers.sendGuestsAway()
   answers.settle(entry, 'source')
   if (!isWanted) fence.unregister()
-  load.end(entry)
+  load.end(entry, result === 'away' || parts.state.isClosed)
   return { result, wasCurrent }
 }
 

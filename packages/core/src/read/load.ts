@@ -45,7 +45,7 @@ export class Load
   /** Whether it has found another instance loading the key. */
   wasHeld = false
   isRegistered = false
-  unconfirmed: (() => void)[] | undefined = undefined
+  unconfirmed: Filler['unconfirmed'] = undefined
   readonly fence: Fence
   readonly answers: Answers
   readonly #parts: LoadParts
@@ -274,7 +274,7 @@ export class Load
   }
 
   /** Its entry is kept only if no invalidation has come since the load was registered. */
-  end(entry?: LocalEntry): void {
+  end(entry?: LocalEntry, isLastWord = false): void {
     const { local } = this.#parts.state
     const isKept = this.fence.end()
     if (entry?.isUnconfirmed) local.confirm(entry, isKept)
@@ -283,7 +283,8 @@ export class Load
     this.takeBatch()?.leave()
     this.answers.standby?.close()
     this.#turns?.end(this)
-    if (this.unconfirmed !== undefined) for (const again of this.unconfirmed.splice(0)) again()
+    if (this.unconfirmed !== undefined)
+      for (const again of this.unconfirmed.splice(0)) again(isLastWord ? entry : undefined)
   }
 
   // Failure
@@ -331,13 +332,12 @@ export class Load
   /** Whether a read that begins now may be given this load's answer. */
   mayJoin(call: Call | undefined, purpose: Purpose): boolean {
     const isAlike = purpose === 'lookup' ? this.purpose === purpose : isShared(this.purpose)
-    if (
-      !isAlike ||
-      this.unconfirmed !== undefined ||
-      (call !== undefined && !isCovered(call, this.#call)) ||
-      this.fence.isAged
-    )
-      return false
+    return isAlike && this.unconfirmed === undefined && this.suits(call)
+  }
+
+  /** Whether its value will do for a call that begins now. */
+  suits(call: Call | undefined): boolean {
+    if ((call !== undefined && !isCovered(call, this.#call)) || this.fence.isAged) return false
     if (ownLoader(call) === ownLoader(this.#call)) return true
     // Another's own loader may hang again, or be bound to a transaction that has lost our context in a callback.
     return !this.sourceCall?.isOverdue && !this.#parts.state.running.writing.has(this.id)

@@ -86,12 +86,17 @@ export class Reader {
     state.checkOpen()
     const registered = wanted === 'direct' ? undefined : state.running.get(address.id)
     if (registered?.unconfirmed !== undefined) {
-      const again = (): void => {
+      const mayShare = !this.#parts.isShadow && wanted !== 'warm' && registered.suits(call)
+      const again = (loaded: LocalEntry | undefined): void => {
         const entry = wanted === 'warm' ? this.peek(address.id) : this.hit(address.id, call)
-        if (entry === undefined) this.miss(address, wanted, call, waiter, retries)
-        else waiter.settle(entry, 'local')
+        if (entry !== undefined) waiter.settle(entry, 'local')
+        else if (loaded !== undefined && mayShare) {
+          this.#counts.coalesced++
+          this.followed(waiter, registered, Caller.current()).settle(loaded, 'source')
+        } else this.miss(address, wanted, call, waiter, retries)
       }
-      registered.unconfirmed.push(AsyncResource.bind(() => attempt(again, (error) => waiter.fail(error))))
+      const fail = (error: unknown): void => waiter.fail(error)
+      registered.unconfirmed.push(AsyncResource.bind((loaded) => attempt(() => again(loaded), fail)))
       return registered
     }
     const purpose = this.canLoad(call) ? wanted : 'lookup'
