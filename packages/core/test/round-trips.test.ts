@@ -152,6 +152,22 @@ describe('a set', () => {
     expect(await b.get(1)).not.toBe('early')
   })
 
+  test("that has lost its connection does not overtake its instance's next write", async () => {
+    const { relay, tiercel } = await fleet.relayed()
+    const rows = tiercel.cache('rows')
+    await rows.set(0, 'row')
+    relay.commands.hold('requests', { from: 'early' })
+    const setting = rows.set(1, 'early')
+    await relay.commands.held('early')
+    relay.commands.closeClients()
+    await eventually(() => expect(tiercel.errors).not.toEqual([]))
+    await rows.invalidate(1)
+    relay.release()
+    await sleep(10)
+    expect(await rows.get(1)).toBeUndefined()
+    await setting
+  })
+
   test('keeps no local copy of a value whose replacement it heard of before its reply', async () => {
     const { relay, a, b } = await farAndNear({})
     relay.commands.hold('replies')

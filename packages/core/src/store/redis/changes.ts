@@ -167,7 +167,7 @@ export class Changes implements Resender<LoggedChange> {
     const { starting, connecting, activity } = this.redis
     const sync = this.sync
     activity.note()
-    const gate = starting.closed ?? connecting.closed
+    const gate = starting.closed ?? connecting.closed ?? this.#offers.lapsing
     if (gate !== undefined) return gate.then(() => this.#start(items))
     // What is stored under a lease must not be older than the record of our addressing.
     if (!sync.isSynced && items.some(({ change }) => change.token !== undefined))

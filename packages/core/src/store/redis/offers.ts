@@ -21,8 +21,10 @@ const LONGEST_DEADLINE = 100
 const NO_STAMP = { server: 0, epoch: 0, tick: 0, gaps: 0 }
 
 export class Offers {
+  /** Set while an offer that has failed may still be stored. A later change would not outlast it. */
+  lapsing: Promise<void> | undefined
   #bytes = 0
-  /** Of the latest offer, on the real clock. */
+  /** Of the offer that lasts longest, on the real clock. */
   #lapsesAt = 0
 
   constructor(
@@ -56,12 +58,16 @@ export class Offers {
     const { clock, timeout } = router.environment
     const window = Math.min(LONGEST_DEADLINE, timeout) + router.roundTrip
     // The offset may be too high by as much as a round trip.
-    this.#lapsesAt = realClock.now() + window + router.roundTrip
+    this.#lapsesAt = Math.max(this.#lapsesAt, realClock.now() + window + router.roundTrip)
     return [writeEntries(entries, this.sync.options.variant), Math.floor(clock.now() + offset + window)]
   }
 
   /** Resolves once nothing that has been offered so far can be stored. */
   lapsed(): Promise<void> {
-    return pause(Math.max(0, this.#lapsesAt - realClock.now()))
+    const lapsing = pause(Math.max(0, this.#lapsesAt - realClock.now())).then(() => {
+      if (this.lapsing === lapsing) this.lapsing = undefined
+    })
+    this.lapsing = lapsing
+    return lapsing
   }
 }
