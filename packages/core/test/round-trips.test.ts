@@ -168,6 +168,24 @@ describe('a set', () => {
     await setting
   })
 
+  test('stores nothing late when the clocks have drifted since they were compared', async () => {
+    let drift = 0
+    const clock = { now: () => performance.now() + drift }
+    const { relay, a, b } = await farAndNear({}, { redisTimeout: 300, clock })
+    await a.set(0, 'row')
+    relay.commands.hold('requests')
+    drift = 60_000
+    const setting = a.set(1, 'early')
+    await relay.commands.held('"keys":[1]')
+    relay.commands.closeClients()
+    expect(await setting).toBe('queued')
+    await a.tiercel.close({ timeout: 0 })
+    await b.set(1, 'later')
+    relay.release()
+    await eventually(() => expect(b.stats().invalidationsReceived).toBeGreaterThan(1))
+    expect(await b.get(1)).not.toBe('early')
+  })
+
   test('keeps no local copy of a value whose replacement it heard of before its reply', async () => {
     const { relay, a, b } = await farAndNear({})
     relay.commands.hold('replies')

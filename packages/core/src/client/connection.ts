@@ -70,6 +70,8 @@ export class Connection {
   isInfoDenied = false
   /** The server's time less ours, erring high: a deadline converted with it errs early. */
   offset = Number.NaN
+  /** On our clock, when that was last checked. */
+  offsetAt = Number.NEGATIVE_INFINITY
   /** The shortest that has been measured, in milliseconds. */
   roundTrip = Number.POSITIVE_INFINITY
   /** About the shortest of late. It falls at once and rises slowly, so that a stall hardly shows. */
@@ -173,6 +175,7 @@ export class Connection {
     const highest = serverTime + 1 - sentAt
     const lowest = serverTime - this.environment.clock.now()
     if (!(this.offset >= lowest && this.offset <= highest)) this.offset = highest
+    this.offsetAt = sentAt
     this.observeRoundTrip(highest - lowest - 1)
     if (highest - lowest >= this.roundTrip) return
     this.roundTrip = highest - lowest

@@ -50,6 +50,8 @@ const MOST_ATTEMPTS = 3
 export class HomeSlot {
   /** The time of the home's server less ours. */
   offset = 0
+  /** On our clock, when that was last checked. */
+  offsetAt = Number.NEGATIVE_INFINITY
   /** The latest that the bus or a reply has shown. A server that shows an earlier one lacks invalidations. */
   serial: Serial = { series: 0, count: 0 }
   /** In real time, the latest broadcast from the server on which the roll was last attended. */
@@ -126,7 +128,7 @@ export class HomeSlot {
       }
       const [epoch, tick, tagTick, markedUntil, series, count, serialLosses, attendance, ...rest] = reply
       if (errand !== Errand.pass && !roll.attended(opening, attendance, batch)) continue
-      this.offset = connection.offset
+      this.#takeOffset(connection)
       if (errand !== Errand.pass) this.#attendedSeries = Number(series)
       this.observe({ series: Number(series), count })
       if (serialLosses > 0) this.observe(undefined)
@@ -140,8 +142,13 @@ export class HomeSlot {
 
   arrive(connection: Connection, arrival: string): Promise<ArrivalReply> {
     // A heartbeat may be heard, and the instance be ready, before any script has replied.
-    this.offset = connection.offset
+    this.#takeOffset(connection)
     return connection.run(arriveHomeScript, this.#keys, [...this.#busArguments(), arrival])
+  }
+
+  #takeOffset({ offset, offsetAt }: Connection): void {
+    this.offset = offset
+    this.offsetAt = offsetAt
   }
 
   #busArguments(): Argument[] {

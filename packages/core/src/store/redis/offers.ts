@@ -17,6 +17,8 @@ import type { ChangeItem } from './change-item.js'
 /** Offers are not paced as fills are, so only this many bytes of one cache's are on their way. */
 const MOST_BYTES = 64 * 1024
 const LONGEST_DEADLINE = 100
+/** An instance in use reads the server's clock each second. An idle one does not, and the clocks drift apart. */
+const OFFSET_LASTS = 5000
 /** The script puts in its own. */
 const NO_STAMP = { server: 0, epoch: 0, tick: 0, gaps: 0 }
 
@@ -34,7 +36,8 @@ export class Offers {
 
   /** Says whether the value may travel with its change. If so, it must be ended. */
   begin({ bytes }: Offer, isStrong: boolean): boolean {
-    const { router } = this.redis
+    const { router, stamps } = this.redis
+    if (router.environment.clock.now() - stamps.home.offsetAt > OFFSET_LASTS) return false
     // Strong readers must drop the old value before anyone can read the new.
     if (isStrong || router.isSharded || !router.isUp || this.#bytes + bytes > MOST_BYTES) return false
     this.#bytes += bytes
