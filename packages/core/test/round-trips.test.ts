@@ -284,6 +284,29 @@ describe('a Redis hit with tags or dependencies', () => {
     expect(await far.pages.get(1)).toBe('new')
   })
 
+  test('ends with a row that a writer with another addressing wrote while it was first built', async () => {
+    const source = table({ 1: 'old' })
+    const { relay, tiercel: builder } = await fleet.relayed()
+    const writer = await fleet.instance()
+    const rows = writer.cache('rows', { loader: source.loader })
+    await writer.cache('lists', { loader: (id) => rows.get(id), expireAfterWrite: 500 }).get(0)
+    // By then, Redis has forgotten that anything is built from the rows.
+    await sleep(1200)
+    const hashed = builder.cache('rows', { loader: source.loader, hashKeys: true, maxStaleness: '1m' })
+    await hashed.get(1)
+    const built = table()
+    const held = built.hold()
+    const loader = async (id) => (await Promise.all([hashed.get(id), built.loader(id)]))[0]
+    const page = builder.cache('pages', { loader }).get(1)
+    await held.read
+    relay.subscriber.hold()
+    source.set(1, 'new')
+    await rows.invalidate(1)
+    held.release()
+    await page
+    expect(await writer.cache('pages', { loader: (id) => rows.get(id) }).get(1)).toBe('new')
+  })
+
   test('is trusted locally no longer than the bus was heard', async () => {
     const source = table({ 1: 'old' })
     const clock = manualClock()

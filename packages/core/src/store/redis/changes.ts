@@ -194,8 +194,9 @@ export class Changes implements Resender<LoggedChange> {
     const reached = this.#addressingsOf(items)
     const other = this.#readers.find((each) => !reached.includes(each))
     if (other !== undefined) this.#disagreed(items, other)
-    // The script has recorded the tags of ids that the readers do not use, or none.
-    if (isFollowed === 1 && this.hasDisagreed)
+    // The script has recorded the tags of ids that the readers do not use, or none. Nor does its message tell
+    // those who judge entries by the bus, so this goes for an entry that is only now being built too.
+    if (other !== undefined || (isFollowed === 1 && this.hasDisagreed))
       await stamps.invalidate([unrecordedTag(this.sync.options.cache)], {
         errand,
         isAwaited: acks !== undefined,
