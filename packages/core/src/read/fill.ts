@@ -76,7 +76,7 @@ export async function fill(
   if (isStrong && result === 'marked') answers.sendGuestsAway()
   answers.settle(entry, 'source')
   if (!isWanted) fence.unregister()
-  load.end(entry, result === 'away' || parts.state.isClosed)
+  load.end(entry, result === 'away' || (parts.state.isClosed && !wasOvertaken))
   return { result, wasCurrent }
 }
 
