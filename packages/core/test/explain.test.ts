@@ -132,6 +132,17 @@ test("it knows of other instances' writes, and how long they took to arrive", as
   expect(reader.stats().averageArrivalMs).toBeGreaterThan(50)
 })
 
+test('the first invalidation of a cache that entries depend on is counted once', async () => {
+  const [reader, writer] = await fleet.caches(2, 'rows', { loader: () => 'row' })
+  await writer.invalidate(2)
+  await reader.tiercel.cache('pages', { loader: () => reader.get(1) }).get('home')
+  await eventually(() => expect(reader.stats().invalidationsReceived).toBe(1))
+  await writer.invalidate(1)
+  await writer.invalidate(3)
+  await eventually(async () => expect((await reader.explain(3)).lastInvalidation?.instance).toBeDefined())
+  expect(reader.stats().invalidationsReceived).toBe(3)
+})
+
 test('an instance that was not there learns from Redis what ended an entry', async () => {
   const [early] = await fleet.caches(1, 'rows', { loader, tags: () => ['sale'] })
   await early.get(1)

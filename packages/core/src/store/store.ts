@@ -76,6 +76,9 @@ export const Operation = {
   notify: 'n',
 } as const
 
+/** In place of a broadcast's operations, where it repeats one. It is obeyed, and not counted or shown. */
+export const REPEATED = 'r'
+
 export interface Change {
   readonly operation: (typeof Operation)[keyof typeof Operation]
   readonly id: KeyId

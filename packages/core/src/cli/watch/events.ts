@@ -3,7 +3,7 @@ import { OPERATION_NAMES } from '../../features/explain/explainer.js'
 import { splitId } from '../../keys/address.js'
 import type { KeyId } from '../../keys/key.js'
 import { cacheOfTag, readUsersTag } from '../../keys/tags.js'
-import { Operation } from '../../store/store.js'
+import { Operation, REPEATED } from '../../store/store.js'
 
 /** What a message does, in its sender's terms. With neither keys nor tags it ends the whole cache, or all caches. */
 export interface Change {
@@ -28,6 +28,7 @@ export function changesOf(message: Message): Change[] {
   }
   if (message.kind === 'keys') {
     const { cache, keys, operations = Operation.invalidate } = message
+    if (operations === REPEATED) return []
     for (const [index, id] of keys.entries()) {
       const letter = operations.charAt(index) || operations
       const operation = letter === Operation.mark ? MARKER : (OPERATION_NAMES[letter] ?? 'invalidate')

@@ -6,7 +6,7 @@ import { tagsOfKeys, unrecordedTag } from '../../keys/tags.js'
 import { pause } from '../../runtime/timers.js'
 import { Lease, type Stamp } from '../lease.js'
 import { addressingsOf, isStricter, type SharedSettings, strictest } from '../settings.js'
-import { type Change, type ChangeResult, MARKER_MS, type Offer, Operation } from '../store.js'
+import { type Change, type ChangeResult, MARKER_MS, type Offer, Operation, REPEATED } from '../store.js'
 import type { RedisAccess } from './access.js'
 import type { CacheSync } from './cache-sync.js'
 import {
@@ -45,6 +45,7 @@ interface Sending {
   /** Whether the records have been changed already. */
   readonly isApart: boolean
   readonly acks: Acknowledgements | undefined
+  readonly isRepeat?: true
 }
 
 const MIGRATION_MS = 2000
@@ -203,7 +204,7 @@ export class Changes implements Resender<LoggedChange> {
       })
     else if (isFollowed === 1 && !wasFollowed) {
       const again = (own?: Acknowledgements): Promise<Stamp> =>
-        this.#broadcast({ ...sending, isApart: true, acks: own }, landed)
+        this.#broadcast({ ...sending, isApart: true, isRepeat: true, acks: own }, landed)
       this.#isFollowed = true
       await (acks === undefined ? again() : this.redis.bus.collect(again))
     } else if (acks !== undefined && register !== null) {
@@ -227,7 +228,7 @@ export class Changes implements Resender<LoggedChange> {
       keys: ids,
       addressing,
       ack: acks?.number,
-      operations: operationsOf(items),
+      operations: sending.isRepeat ? REPEATED : operationsOf(items),
       ...stamps.home.dispatch,
     })
     // Readers with another addressing cannot see a marker, so they are held off for as long as one stands.

@@ -1,6 +1,6 @@
 import type { Invalidation } from '@tiercel/invalidation/internal'
 import { cacheOfTag, isPlainTag, isUnrecordedTag, isUsersTag, unrecordedTag } from '../../keys/tags.js'
-import { MARKER_MS, Operation, type TagListener } from '../store.js'
+import { MARKER_MS, Operation, REPEATED, type TagListener } from '../store.js'
 import type { CacheSync } from './cache-sync.js'
 import { TICKS_PER_MS } from './scripts/home.js'
 import type { Stamps } from './stamps.js'
@@ -52,6 +52,7 @@ export class Receiver {
     let index = 0
     for (const id of keys) {
       sync.listener.drop(id, 'remote')
+      if (operations === REPEATED) continue
       sync.listener.history.received(id, operations.charAt(index++) || operations, arrival)
     }
   }
