@@ -385,6 +385,22 @@ describe('an entry that is handed over', () => {
     return { source, near, far, held, loading, read }
   }
 
+  test('cannot be read by one who only listens to the channels', async () => {
+    const listener = fleet.client.duplicate()
+    onTestFinished(() => listener.disconnect())
+    const heard = []
+    listener.on('pmessage', (_pattern, channel, message) => heard.push(`${channel} ${message}`))
+    await listener.psubscribe('*')
+    const { held, read } = await waiting()
+    const record = await fleet.client.getBuffer(`${fleet.namespace}:rows:1`)
+    const sent = requests()
+    held.release()
+    expect([await read, sent]).toEqual(['old', ['fill', 'wake']])
+    const wake = await eventually(() => JSON.parse(/\{"serial.*"entries".*/.exec(heard.join('\n'))[0]))
+    expect(Buffer.from(wake.entries[0], 'base64').includes('old')).toBe(false)
+    expect(heard.join()).not.toContain(record.toString('latin1', 5, 15))
+  })
+
   test('is not one that Redis has refused', async () => {
     const { source, near, far, held, read } = await waiting()
     near.relay.subscriber.hold()

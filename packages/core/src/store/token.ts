@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto'
+import { hash, randomBytes } from 'node:crypto'
 
 export const TOKEN_BYTES = 16
 
@@ -12,19 +12,20 @@ const INSTANCE_BYTES = 10
 const CLAIM_DIGITS = TOKEN_BYTES - INSTANCE_BYTES
 let claims = 0
 
-export function newInstanceId(): string {
+/** What an instance's claim tokens start with. Only records hold it: the bus knows the instance by `holderOf` it. */
+export function newInstanceSecret(): string {
   return randomBytes(INSTANCE_BYTES).toString('base64url').slice(0, INSTANCE_BYTES)
 }
 
-/** A token that names its instance, so that others can ask to be told when its lease ends. */
-export function newClaimToken(instance: string): string {
+/** A token that leads to its instance, so that others can ask to be told when its lease ends. */
+export function newClaimToken(secret: string): string {
   claims = (claims + 1) % 36 ** CLAIM_DIGITS
-  return instance + claims.toString(36).padStart(CLAIM_DIGITS, '0')
+  return secret + claims.toString(36).padStart(CLAIM_DIGITS, '0')
 }
 
-/** For any other token, it gives the id of no instance. */
+/** The id of a claim token's instance. For any other token, it gives the id of no instance. */
 export function holderOf(token: string): string {
-  return token.slice(0, INSTANCE_BYTES)
+  return hash('sha256', token.slice(0, INSTANCE_BYTES), 'base64url').slice(0, INSTANCE_BYTES)
 }
 
 /** Sixteen ASCII characters that no other lease, marker or lock has. */

@@ -74,7 +74,7 @@ export interface Wait {
   readonly kind: 'wait' | 'wake'
   readonly from: string
   readonly keys: readonly string[]
-  /** For each key, in base64, the entry that was filled, or nothing. */
+  /** For each key, the entry that was filled, encrypted, or nothing. */
   readonly entries?: readonly string[] | undefined
 }
 

@@ -328,6 +328,24 @@ export const MUTANTS: Record<string, Mutant> = {
     put: '',
     test: 'lands after a later write',
   },
+  "the wait of later writes for a failed set's deadline": {
+    file: `${REDIS}/changes.js`,
+    find: / \?\? this\.#offers\.lapsing/,
+    put: '',
+    test: 'does not overtake its instance',
+  },
+  'the age limit on the clock reading behind a deadline': {
+    file: `${REDIS}/offers.js`,
+    find: /> OFFSET_LASTS/,
+    put: '> Infinity',
+    test: 'when the clocks have drifted',
+  },
+  'the broadcast of the tag that a writer with another addressing records': {
+    file: `${REDIS}/changes.js`,
+    find: /other !== undefined \|\| /,
+    put: '',
+    test: 'a writer with another addressing wrote',
+  },
   'the count of drops during an offer': {
     file: 'tiercel/dist/write/writer.js',
     find: /drops\(\) > 2/,
@@ -377,9 +395,9 @@ export const MUTANTS: Record<string, Mutant> = {
     test: 'not one that Redis has refused',
   },
   'the lease of an entry that is handed over': {
-    file: `${REDIS}/waits.js`,
-    find: /idOf\(entry\) === awaited\?\.holder/,
-    put: 'entry.length > 0',
+    file: `${REDIS}/encryption.js`,
+    find: /token \+ key/,
+    put: 'key',
     test: 'waits for a later lease',
   },
   "shadow mode's excuse of an overtaken reply": {

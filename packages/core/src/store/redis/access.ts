@@ -12,6 +12,8 @@ import type { Waits } from './waits.js'
 
 /** What all of an instance's caches reach Redis through. */
 export interface RedisAccess {
+  /** What its claim tokens start with. */
+  readonly secret: string
   readonly router: Router
   readonly keyspace: Keyspace
   readonly stamps: Stamps

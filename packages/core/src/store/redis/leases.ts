@@ -140,7 +140,7 @@ export class Leases {
     const opening = rolls.openingOn(connection) ?? (await rolls.open(connection))
     const { serial, serialKey } = stamps.home
     const hasSerial = !router.isSharded
-    const token = newClaimToken(stamps.instance)
+    const token = newClaimToken(this.redis.secret)
     const args = [token, this.sync.options.variant, hasSerial ? 1 : 0]
     if (claims.some(({ seen }) => seen !== Seen.nothing)) args.push(...claims.map(({ seen }) => seen))
     const sentAt = clock.now()

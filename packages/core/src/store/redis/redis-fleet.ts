@@ -16,7 +16,7 @@ import {
   type TagMarker,
   UNHEARD,
 } from '../store.js'
-import { newInstanceId } from '../token.js'
+import { holderOf, newInstanceSecret } from '../token.js'
 import type { RedisAccess } from './access.js'
 import { Activity } from './activity.js'
 import { CacheSync } from './cache-sync.js'
@@ -40,6 +40,7 @@ const PATIENCE = 1000
 
 /** This instance's place in its fleet: it hears the bus, and tells each cache what concerns it. */
 export class RedisFleet implements Fleet, RedisAccess {
+  readonly secret = newInstanceSecret()
   readonly router: Router
   readonly keyspace: Keyspace
   readonly stamps: Stamps
@@ -68,7 +69,7 @@ export class RedisFleet implements Fleet, RedisAccess {
     private readonly problems: Problems,
     localTags: TagListener,
   ) {
-    const instance = newInstanceId()
+    const instance = holderOf(this.secret)
     const keyspace = new Keyspace(target.keyPrefix, environment.namespace, target.db)
     this.starting = new Gate(environment.timeout)
     this.connecting = new Gate(Math.max(CONNECT_WITHIN, environment.timeout))

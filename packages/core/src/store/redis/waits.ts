@@ -3,6 +3,7 @@ import { Batcher } from '../../client/batcher.js'
 import { after, backoff, pause } from '../../runtime/timers.js'
 import { type EntryToWrite, idOf, writeEntries } from '../record.js'
 import { holderOf } from '../token.js'
+import { decrypt, encrypt } from './encryption.js'
 import type { Renewals } from './renewals.js'
 import { tellScript } from './scripts/beat.js'
 import { wakeScript } from './scripts/wake.js'
@@ -84,7 +85,7 @@ export class Waits {
   receive({ kind, from, keys, entries }: Wait): void {
     const held = kind === 'wait' ? this.renewals.keys() : undefined
     for (const [index, key] of keys.entries()) {
-      if (held === undefined) this.#wake(key, Buffer.from(entries?.[index] ?? '', 'base64'))
+      if (held === undefined) this.#wake(key, entries?.[index])
       else if (held.has(key)) this.#waiting.set(key, (this.#waiting.get(key) ?? new Set<string>()).add(from))
       else this.#words.add({ to: from, kind: 'wake', key })
     }
@@ -94,12 +95,13 @@ export class Waits {
     if (this.#awaited.get(key) === awaited && awaited.sleepers.size === 0) this.#awaited.delete(key)
   }
 
-  #wake(key: string, entry?: Buffer): void {
+  #wake(key: string, encrypted?: string): void {
     const awaited = this.#awaited.get(key)
+    if (awaited === undefined) return
     this.#awaited.delete(key)
-    // A late word may bring the entry of an earlier lease, which a write has ended since.
-    const isAwaited = entry !== undefined && idOf(entry) === awaited?.holder
-    for (const wake of awaited?.sleepers ?? []) wake(isAwaited ? entry : undefined)
+    // A late word may bring the entry of an earlier lease, which a write has ended since. This token does not open that.
+    const entry = encrypted ? decrypt(encrypted, key, awaited.holder) : undefined
+    for (const wake of awaited.sleepers) wake(entry)
   }
 
   #send(words: Word[]): Promise<unknown> {
@@ -121,7 +123,9 @@ export class Waits {
     if (to === instance) return this.receive(message)
     const args = [home.keyspace.channelOf(to), encodeMessage(message)]
     const filled = words.flatMap(({ key, entry }) => (entry === undefined ? [] : [{ key, entry }]))
-    const entries = words.map(({ entry }) => entry?.toString('base64') ?? '')
+    const entries = words.map(({ key, entry }) =>
+      entry === undefined ? '' : encrypt(entry, key, idOf(entry)),
+    )
     const telling =
       filled.length === 0
         ? home.run<[number]>(tellScript, [], args)
