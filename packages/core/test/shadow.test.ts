@@ -35,6 +35,20 @@ describe.each(bothStores(fleet))('%s', (name, instance) => {
     expect(cache.stats().shadow).toEqual({ requests: 0, wouldHit: 0, wouldBeStale: 0 })
   })
 
+  test.each([
+    ['its codec', { price: () => 1 }, {}, /is a function/],
+    ['its policy', { id: 1 }, { tags: (row) => [row.shop.id] }, /undefined/],
+  ])('a value that %s refuses is reported, and still answers the read', async (_by, row, policy, cause) => {
+    const tiercel = await instance()
+    const cache = tiercel.cache('rows', { ...SHADOW, ...policy, loader: () => row })
+    expect(await cache.get(1)).toBe(row)
+    expect(await cache.getMany([1, 2])).toEqual([row, row])
+    expect([Object.isFrozen(row), cache.stats().shadow.wouldHit]).toEqual([false, 0])
+    expect(tiercel.errors[0].message).toMatch(cause)
+    cache.setMode('normal')
+    await expect(cache.get(1)).rejects.toThrow(cause)
+  })
+
   test('a read that would have shared a load runs its own, and sees a write made meanwhile', async () => {
     const source = table({ 1: 'old' })
     const cache = (await instance()).cache('rows', { ...SHADOW, loader: source.loader })

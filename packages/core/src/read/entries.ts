@@ -64,6 +64,21 @@ export class Entries {
     return new LocalEntry(address, this.values.decode(this.values.encode(value)), now, now, now)
   }
 
+  /** The draft of a value that `draft` has refused. It is the loader's own object, and has no life. */
+  refused(value: unknown): Draft {
+    const payload = this.values.encode(undefined)
+    return {
+      value,
+      payload,
+      metadata: NO_METADATA,
+      version: undefined,
+      life: 0,
+      grace: 0,
+      policyLife: 0,
+      size: 0,
+    }
+  }
+
   /** `named` are the tags that its loader gave. Throws for a value that cannot be cached, and passes on what the policy's functions throw. */
   draft(
     address: Address,

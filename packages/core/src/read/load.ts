@@ -247,7 +247,7 @@ export class Load
   }
 
   async load(isPatient: boolean): Promise<FillOutcome | undefined> {
-    const { counts, entries, source } = this.#parts
+    const { counts, source } = this.#parts
     if (this.#isUncounted) counts.misses++
     else if (this.purpose === 'refresh' || this.purpose === 'reload') counts.refreshes++
     this.#isUncounted = false
@@ -259,11 +259,22 @@ export class Load
         this.takeBatch()?.leave()
         await turn
       }
-      const value = await source(this)
-      return await this.fill(entries.draft(this, value, this.#call, this.fence.named), isPatient)
+      return await this.fill(this.#draft(await source(this)), isPatient)
     } catch (error) {
       await this.#fail(error)
       return undefined
+    }
+  }
+
+  #draft(value: unknown): Draft {
+    const { entries, state, reporter, where } = this.#parts
+    try {
+      return entries.draft(this, value, this.#call, this.fence.named)
+    } catch (error) {
+      // Shadow mode must not fail a read that worked without a cache.
+      if (state.mode !== 'shadow') throw error
+      reporter.error(`${where}: a value cannot be cached, so its reads would fail outside shadow mode`, error)
+      return entries.refused(value)
     }
   }
 
