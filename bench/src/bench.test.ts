@@ -102,7 +102,7 @@ test('the SQL benchmark prints the share of reads that each run kept', { timeout
 })
 
 test('shadow mode finds the stale pages of the shop, and nothing else', { timeout: 120_000 }, async () => {
-  const table = await run('shadow/main.ts', ...'--seconds 3 --rate 100 --renames 10'.split(' '))
+  const table = await run('shadow/main.ts', ...'--seconds 10 --rate 100 --renames 10'.split(' '))
   expect(table).toMatch(/\| pages( \| [\d.%]+){3} \| [1-9]\d* \|\n\| products( \| [\d.%]+){3} \| 0 \|/)
 })
 

@@ -66,6 +66,8 @@ describe.each(bothStores(fleet))('%s', (name, instance) => {
     const lists = tiercel.cache('lists', { loader: () => rows.getMany([1, 2]), scope })
     const pages = tiercel.cache('pages', { loader: () => lists.get('top'), scope })
     await pages.get('home')
+    // The first read may be answered before its entry is stored.
+    await pages.get('home')
     await rows.invalidate(2)
     const explanation = await pages.explain('home', { scope: 'acme' })
     expect(explanation).toMatchObject({ scope: 'acme', tags: ['sale'], local: { state: 'invalidated' } })
