@@ -154,7 +154,7 @@ test('a load that straddles FLUSHALL is not stored, and the local tiers are drop
   await redis.client.flushall()
   hold.release()
   await slow
-  expect(a.stats().rejectedFills).toBe(1)
+  await eventually(() => expect(a.stats().rejectedFills).toBe(1))
   await eventually(() => expect(b.stats().size).toBe(0))
 })
 
