@@ -49,8 +49,10 @@ async function failOver(
   const wait = 2 ** random.between(0, moment === 'during' ? 11 : 8)
   const early = moment === 'before' ? await incident?.strike() : undefined
   const due = moment === 'during' ? Promise.race([sleep(wait), promoted]) : promoted.then(() => sleep(wait))
+  // Instances that meet the heir while it is alone must still notice the replica that it gets.
+  const downFor = random.pick([0, 300])
   const [heir] = await Promise.all([
-    deployment.replacePrimary(primary, how),
+    deployment.replacePrimary(primary, how, downFor),
     due.then(async () => (early ?? (await incident?.strike()))?.rest),
   ])
   return heir

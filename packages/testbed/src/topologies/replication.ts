@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { until } from '../process/until.js'
 import type { RedisServer } from '../servers/redis.js'
 import { type Deployment, type RedisTarget, select } from './deployment.js'
@@ -17,9 +18,10 @@ export interface ReplicationControls {
   detach(primary: RedisServer): Promise<CatchUp>
   /**
    * Fails `primary` over, makes it a replica, settles, and resolves with the new primary. It ends a `lag` or
-   * `detach`: a planned failover first lets the replicas catch up, and a crash does not.
+   * `detach`: a planned failover first lets the replicas catch up, and a crash does not. After a crash the new primary
+   * is without it for `downFor` more milliseconds.
    */
-  replacePrimary(primary: RedisServer, how: FailoverKind): Promise<RedisServer>
+  replacePrimary(primary: RedisServer, how: FailoverKind, downFor?: number): Promise<RedisServer>
 }
 
 export interface ReplicatedDeployment<Target extends RedisTarget = RedisTarget>
@@ -119,7 +121,7 @@ export function replicationControls(nodes: RedisServer[], steps: Steps): Replica
       await until('no replica was connected', async () => (await field(primary, 'connected_slaves')) === '0')
       return catchUp
     },
-    async replacePrimary(old, how) {
+    async replacePrimary(old, how, downFor = 0) {
       const replicas = await someReplicasOf(old)
       let heir: RedisServer
       if (how === 'planned') {
@@ -132,6 +134,7 @@ export function replicationControls(nodes: RedisServer[], steps: Steps): Replica
         await until('the replicas had lost it', async () => (await select(replicas, isLinked)).length === 0)
         await free(old)
         heir = await steps.takeOver(old, replicas)
+        await sleep(downFor)
         await (steps.revive?.(old, heir) ?? old.restart())
       }
       await steps.settled()
