@@ -226,6 +226,62 @@ describe('with replicas', () => {
     expect(Number(/cmdstat_wait:calls=(\d+)/.exec(stats)[1])).toBeLessThan(15)
   })
 
+  async function addReplica(primary) {
+    const replica = await started(startRedis())
+    await replica.client.replicaof(primary.host, primary.port)
+    await primary.client.incr('replicas')
+    const count = await primary.client.get('replicas')
+    await eventually(async () => expect(await replica.client.get('replicas')).toBe(count))
+    await eventually(async () =>
+      expect(await primary.client.info('replication')).toMatch(`${replica.port},state=online`),
+    )
+    return replica
+  }
+
+  /** It has had one before, since its first would change its identity, which an instance looks into at once. */
+  async function primaryWithReplicas(count) {
+    const primary = await started(startRedis())
+    const replica = await addReplica(primary)
+    if (count === 0) await replica.kill()
+    return primary
+  }
+
+  async function addStalledReplica(primary) {
+    const { client } = await addReplica(primary)
+    await client.call('CLIENT', 'PAUSE', 60_000, 'WRITE')
+    return () => client.call('CLIENT', 'UNPAUSE')
+  }
+
+  test.each([
+    ['first', 0],
+    ['second', 1],
+  ])('an add and a put wait for a %s replica that has only just joined', async (_, others) => {
+    const primary = await primaryWithReplicas(others)
+    const tiercel = await instance(primary.url)
+    const [stock, drafts] = [stockOn(tiercel, { units: 100 }), draftsOn(tiercel, new Map())]
+    await Promise.all([stock.add(1, -1), drafts.put(1, 'first')])
+    const catchUp = await addStalledReplica(primary)
+    const writes = [stock.add(1, -1), drafts.put(1, 'second')]
+    expect(await Promise.race([...writes, sleep(700, 'waiting')])).toBe('waiting')
+    await catchUp()
+    await Promise.all(writes)
+  })
+
+  test('a flush waits for a replica that has only just joined', async () => {
+    const primary = await primaryWithReplicas(0)
+    const db = { units: 100 }
+    const likes = stockOn(await instance(primary.url), db, { min: undefined })
+    await likes.add(1, 1)
+    const catchUp = await addStalledReplica(primary)
+    await likes.add(1, 1)
+    const flushing = likes.flush()
+    await sleep(700)
+    expect(db.units).toBe(100)
+    await catchUp()
+    await flushing
+    expect(db.units).toBe(102)
+  })
+
   test('a sale through a forced Sentinel failover and a lagging crash sells exactly its stock', {
     timeout: 90_000,
   }, async () => {
@@ -244,7 +300,6 @@ describe('with replicas', () => {
     await sentinel.failover('forced')
     await sentinel.settled()
     await healthy(...instances)
-    await sleep(1200)
     await sentinel.lag(await sentinel.primary())
     await sleep(300)
     await sentinel.replacePrimary(await sentinel.primary(), 'crash')

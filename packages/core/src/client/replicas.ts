@@ -1,6 +1,7 @@
 import { RedisUnavailableError } from '../api/errors.js'
 import { realClock } from '../runtime/clock.js'
 import { ignore } from '../runtime/reporter.js'
+import { nextTick } from '../runtime/timers.js'
 import { type Connection, isDenied } from './connection.js'
 import { replicasIn } from './server-info.js'
 
@@ -22,6 +23,8 @@ export class Replicas {
   /** The wait that is running, and the one that all later callers share. */
   #running: Promise<unknown> = Promise.resolve()
   #next: { readonly primary: Connection; readonly done: Promise<void> } | undefined
+  /** The count that has not left yet. */
+  #counting: { readonly primary: Connection; readonly done: Promise<void> } | undefined
 
   constructor(private readonly dial: (signal: AbortSignal, lost: () => void) => Promise<Connection>) {}
 
@@ -36,6 +39,16 @@ export class Replicas {
     this.#identity = identity
     this.#missedSince = isMissing ? (this.#missedSince ?? now) : undefined
     if (now - (this.#missedSince ?? Number.NEGATIVE_INFINITY) >= MISSED_FOR) this.#expected = count
+  }
+
+  /** Counts them now, since one that has joined after the last probe may be promoted too. One tick's callers share an `INFO`. */
+  count(primary: Connection): Promise<void> | undefined {
+    if (primary.isInfoDenied) return undefined
+    if (this.#counting?.primary === primary) return this.#counting.done
+    const done = primary.info('replication').then((info) => this.observe(primary.identity, replicasIn(info)))
+    this.#counting = { primary, done }
+    nextTick(() => (this.#counting = undefined))
+    return done
   }
 
   /** Whether, within `WAIT_MS`, those that are following have all that `primary` has confirmed so far. */

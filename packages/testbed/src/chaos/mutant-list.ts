@@ -190,6 +190,12 @@ export const MUTANTS: Record<string, Mutant> = {
     put: 'Promise.resolve()',
     chaos: { only: ['crash with a lagging replica'] },
   },
+  'the count of replicas with each write': {
+    file: `${FEATURES}/write-behind/partitions.js`,
+    find: /replicas\?\.count\(connection\)/,
+    put: 'undefined',
+    test: 'that has only just joined',
+  },
   'the fold of a restock': {
     file: `${FEATURES}/counter/scripts.js`,
     find: /counter\.value \+ source - counter\.base/,

@@ -28,6 +28,8 @@ export interface Extras {
   readonly keys?: readonly string[]
   readonly args: readonly Argument[]
   readonly isBinary?: boolean
+  /** Set if its caller will not wait for the replicas, which then need not be counted. */
+  readonly ignoresReplicas?: boolean
 }
 
 export interface Ran<Rest> {
@@ -93,6 +95,7 @@ export class Partitions {
         keys = [],
         args,
         isBinary,
+        ignoresReplicas,
       } = typeof extras === 'function' ? extras(connection, durability) : extras
       const common = [
         this.kind === 'counter' ? 1 : 0,
@@ -103,27 +106,20 @@ export class Partitions {
       ]
       const { confirmed } = ledger
       connection.gather()
-      const [standing, ...rest] = await connection.run<[Standing, ...Rest]>(
+      const running = connection.run<[Standing, ...Rest]>(
         script,
         [...partition.keys, ...keys],
         [...common, ...args],
         isBinary ? null : 'utf8',
       )
-      if (ledger.observe(opening.id, confirmed, standing))
-        this.#lost('Redis has lost writes that may not have reached the source')
-      if (standing[4] > 0)
-        this.#lost(
-          'Redis has gone back in time, so pending writes that may be older than the source were not flushed',
-        )
-      if (standing[5] > 0)
-        this.redis.reporter.error(
-          `${this.where}: one flush may have been counted twice`,
-          new Error(
-            'it was cut short, and the source was changed before anyone could tell whether it had landed',
-          ),
-        )
-      const confirm = (): void => (this.othersWroteAt === undefined ? undefined : ledger.confirm(standing))
-      if (!this.#replicasOf(connection)?.areExpected) confirm()
+      const follows = this.othersWroteAt !== undefined
+      const replicas = this.#replicasOf(connection)
+      const counting = follows && !ignoresReplicas ? replicas?.count(connection) : undefined
+      await Promise.all([running, counting])
+      const [standing, ...rest] = await running
+      this.#report(standing, ledger.observe(opening.id, confirmed, standing))
+      const confirm = (): void => (follows ? ledger.confirm(standing) : undefined)
+      if (!replicas?.areExpected) confirm()
       return { rest, connection, opening, confirm }
     })
   }
@@ -184,6 +180,21 @@ export class Partitions {
 
   #replicasOf(connection: Connection): Replicas | undefined {
     return this.redis.router.primaries.find((each) => describe(each.options) === connection.address)?.replicas
+  }
+
+  #report([, , , , doubtful, unsure]: Standing, isLost: boolean): void {
+    if (isLost) this.#lost('Redis has lost writes that may not have reached the source')
+    if (doubtful > 0)
+      this.#lost(
+        'Redis has gone back in time, so pending writes that may be older than the source were not flushed',
+      )
+    if (unsure > 0)
+      this.redis.reporter.error(
+        `${this.where}: one flush may have been counted twice`,
+        new Error(
+          'it was cut short, and the source was changed before anyone could tell whether it had landed',
+        ),
+      )
   }
 
   #lost(what: string): void {

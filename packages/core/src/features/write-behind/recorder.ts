@@ -90,7 +90,8 @@ export class Recorder<W extends { readonly id: KeyId }> {
             calls.map(({ write }) => write),
           )
           sentAt = clock.now()
-          return { keys, args: [Math.ceil(sentAt + connection.offset + timeout), most, ...args] }
+          const deadline = Math.ceil(sentAt + connection.offset + timeout)
+          return { keys, args: [deadline, most, ...args], ignoresReplicas: !options.waitsForReplicas }
         },
       )
       const [now, outcomes = []] = ran.rest
