@@ -9,11 +9,17 @@ import { tellScript } from './scripts/beat.js'
 import { wakeScript } from './scripts/wake.js'
 import type { Stamps } from './stamps.js'
 
+/** An entry as it travels on the bus. */
+interface Encrypted {
+  readonly id: string
+  readonly text: string
+}
+
 interface Word {
   readonly to: string
   readonly kind: Wait['kind']
   readonly key: string
-  readonly entry?: Buffer | undefined
+  readonly entry?: Encrypted | undefined
 }
 
 /** One record whose lease is waited for. */
@@ -30,6 +36,11 @@ const [FIRST_POLL, SLOWEST_POLL] = [4, 50]
 /** A larger entry would hold up the bus. */
 const MOST_HANDED_OVER = 16 * 1024
 
+function encrypted(entry: Buffer, key: string): Encrypted {
+  const id = idOf(entry)
+  return { id, text: encrypt(entry, key, id) }
+}
+
 /** An instance that finds a key's lease taken tells its holder, who wakes it when the lease ends, if it can with the entry. */
 export class Waits {
   /** Each stays while its holder is expected to answer. */
@@ -38,7 +49,7 @@ export class Waits {
   readonly #waiting = new Map<string, Set<string>>()
   readonly #words = new Batcher<Word>({
     send: (words) => this.#send(words),
-    weigh: ({ key, entry }) => key.length + (entry?.length ?? 0),
+    weigh: ({ key, entry }) => key.length + (entry?.text.length ?? 0),
     mostBytes: () => MOST_HANDED_OVER,
   })
 
@@ -77,8 +88,11 @@ export class Waits {
     const instances = this.#waiting.size === 0 ? undefined : this.#waiting.get(key)
     if (instances === undefined) return
     this.#waiting.delete(key)
+    const { instance } = this.stamps
+    if (instances.delete(instance)) this.#words.add({ to: instance, kind: 'wake', key })
+    if (instances.size === 0) return
     const isSmall = filled !== undefined && filled.contents.payload.length <= MOST_HANDED_OVER
-    const entry = isSmall ? writeEntries([filled], variant) : undefined
+    const entry = isSmall ? encrypted(writeEntries([filled], variant), key) : undefined
     for (const to of instances) this.#words.add({ to, kind: 'wake', key, entry })
   }
 
@@ -95,12 +109,12 @@ export class Waits {
     if (this.#awaited.get(key) === awaited && awaited.sleepers.size === 0) this.#awaited.delete(key)
   }
 
-  #wake(key: string, encrypted?: string): void {
+  #wake(key: string, text?: string): void {
     const awaited = this.#awaited.get(key)
     if (awaited === undefined) return
     this.#awaited.delete(key)
     // A late word may bring the entry of an earlier lease, which a write has ended since. This token does not open that.
-    const entry = encrypted ? decrypt(encrypted, key, awaited.holder) : undefined
+    const entry = text ? decrypt(text, key, awaited.holder) : undefined
     for (const wake of awaited.sleepers) wake(entry)
   }
 
@@ -122,17 +136,15 @@ export class Waits {
     // An earlier load of this instance may hold the lease.
     if (to === instance) return this.receive(message)
     const args = [home.keyspace.channelOf(to), encodeMessage(message)]
-    const filled = words.flatMap(({ key, entry }) => (entry === undefined ? [] : [{ key, entry }]))
-    const entries = words.map(({ key, entry }) =>
-      entry === undefined ? '' : encrypt(entry, key, idOf(entry)),
-    )
+    const filled = words.flatMap(({ key, entry }) => (entry === undefined ? [] : [{ key, id: entry.id }]))
+    const entries = words.map(({ entry }) => entry?.text ?? '')
     const telling =
       filled.length === 0
         ? home.run<[number]>(tellScript, [], args)
         : home.run<[number]>(
             wakeScript,
             filled.map(({ key }) => key),
-            [...args, encodeMessage({ ...message, entries }), ...filled.map(({ entry }) => idOf(entry))],
+            [...args, encodeMessage({ ...message, entries }), ...filled.map(({ id }) => id)],
           )
     const isTold = await telling.then(
       ({ rest: [listeners] }) => listeners > 0,
