@@ -104,6 +104,21 @@ describe('a miss, far from Redis', () => {
     expect(value).toBe('row')
   })
 
+  test('gives a later read no refused value while its instance closes', async () => {
+    const source = table({ 1: 'old' })
+    const { relay, a, b } = await farAndNear({ loader: source.loader })
+    const held = source.hold()
+    const read = a.get(1)
+    await held.read
+    relay.subscriber.hold()
+    source.set(1, 'new')
+    await b.invalidate(1)
+    held.release()
+    await read
+    const [later] = await Promise.allSettled([a.get(1), a.tiercel.close()])
+    expect(later).toMatchObject({ reason: { name: 'ClosedError' } })
+  })
+
   test('is a plain read again once most are hits', async () => {
     const { a, b } = await farAndNear({ batchLoader: (ids) => new Map(ids.map((id) => [id, id])) })
     await b.getMany(range(301))

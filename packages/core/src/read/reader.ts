@@ -86,17 +86,8 @@ export class Reader {
     state.checkOpen()
     const registered = wanted === 'direct' ? undefined : state.running.get(address.id)
     if (registered?.unconfirmed !== undefined) {
-      const mayShare = !this.#parts.isShadow && wanted !== 'warm' && registered.suits(call)
-      const again = (loaded: LocalEntry | undefined): void => {
-        const entry = wanted === 'warm' ? this.peek(address.id) : this.hit(address.id, call)
-        if (entry !== undefined) waiter.settle(entry, 'local')
-        else if (loaded !== undefined && mayShare) {
-          this.#counts.coalesced++
-          this.followed(waiter, registered, Caller.current()).settle(loaded, 'source')
-        } else this.miss(address, wanted, call, waiter, retries)
-      }
-      const fail = (error: unknown): void => waiter.fail(error)
-      registered.unconfirmed.push(AsyncResource.bind((loaded) => attempt(() => again(loaded), fail)))
+      const again = (): unknown => this.miss(address, wanted, call, waiter, retries)
+      registered.unconfirmed.push(this.#afterFill(registered, wanted, call, waiter, again))
       return registered
     }
     const purpose = this.canLoad(call) ? wanted : 'lookup'
@@ -150,6 +141,27 @@ export class Reader {
 
   canLoad(call?: Call): boolean {
     return loadersFor(call, this.#parts.policy) !== undefined
+  }
+
+  /** Answers a read that came while `load` awaited Redis's answer to its fill, or else has it start `again`. */
+  #afterFill(
+    load: Load,
+    wanted: Wanted,
+    call: Call | undefined,
+    waiter: Waiter,
+    again: () => unknown,
+  ): (loaded: LocalEntry | undefined) => void {
+    const mayShare = !this.#parts.isShadow && wanted !== 'warm' && load.suits(call)
+    const answer = (loaded: LocalEntry | undefined): void => {
+      const entry = wanted === 'warm' ? this.peek(load.id) : this.hit(load.id, call)
+      if (entry !== undefined) waiter.settle(entry, 'local')
+      else if (loaded !== undefined && mayShare) {
+        this.#counts.coalesced++
+        this.followed(waiter, load, Caller.current()).settle(loaded, 'source')
+      } else again()
+    }
+    const fail = (error: unknown): void => waiter.fail(error)
+    return AsyncResource.bind((loaded) => attempt(() => answer(loaded), fail))
   }
 
   /** Whether a batch that loads this key is itself waiting for `caller`. Throws for a cycle. */
