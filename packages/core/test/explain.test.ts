@@ -145,6 +145,17 @@ test('the first invalidation of a cache that entries depend on is counted once',
   expect(reader.stats().invalidationsReceived).toBe(3)
 })
 
+test("an invalidation that is made again, by a reader's stricter settings, is counted once", async () => {
+  const [writer] = await fleet.caches(1, 'rows', { doubleDelete: 0 })
+  await writer.invalidate(1)
+  const [reader] = await fleet.caches(1, 'rows', { loader, doubleDelete: '5s' })
+  await reader.get(2)
+  await writer.invalidate(2)
+  await writer.invalidate(3)
+  await eventually(async () => expect((await reader.explain(3)).lastInvalidation?.instance).toBeDefined())
+  expect(reader.stats().invalidationsReceived).toBe(2)
+})
+
 test('an instance that was not there learns from Redis what ended an entry', async () => {
   const [early] = await fleet.caches(1, 'rows', { loader, tags: () => ['sale'] })
   await early.get(1)

@@ -45,7 +45,7 @@ interface Sending {
   /** Whether the records have been changed already. */
   readonly isApart: boolean
   readonly acks: Acknowledgements | undefined
-  readonly isRepeat?: true
+  readonly isRepeat: boolean
 }
 
 const MIGRATION_MS = 2000
@@ -139,8 +139,9 @@ export class Changes implements Resender<LoggedChange> {
           : undefined
         const logging = confirmed && logApart(this.redis, this, confirmed)
         // What has failed is broadcast too: a node that is down must not keep old values in the fleet's memory.
+        const isRepeat = items !== all
         const broadcast = (acks?: Acknowledgements): Promise<Stamp> =>
-          this.#broadcast({ items, settings, errand, isApart, acks }, landed)
+          this.#broadcast({ items, settings, errand, isApart, acks, isRepeat }, landed)
         const isAwaited =
           settings.strong > 0 &&
           !isResend &&
@@ -152,9 +153,9 @@ export class Changes implements Resender<LoggedChange> {
         const done = items.filter((item) => !interrupted.includes(item) && isUnfailed(item))
         for (const item of interrupted) item.failure = undefined
         // Some other instance has declared more than we knew of: do it again, their way.
-        const isRepeated = isStricter(this.settings, settings)
-        if (!isRepeated) for (const item of done) this.#resolve(item, stamp, settings.strong > 0 && !isResend)
-        items = isRepeated ? [...done, ...interrupted] : interrupted
+        const wasLax = isStricter(this.settings, settings)
+        if (!wasLax) for (const item of done) this.#resolve(item, stamp, settings.strong > 0 && !isResend)
+        items = wasLax ? [...done, ...interrupted] : interrupted
         if (interrupted.length > 0) await pause(REPEAT_AFTER)
         patience -= REPEAT_AFTER
       }
