@@ -11,7 +11,25 @@ export type * from './api/frozen.js'
 export type * from './api/instance.js'
 export type * from './api/key.js'
 export type * from './api/lock.js'
-export type * from './api/policy.js'
+export type {
+  AnyPolicy,
+  BatchLoader,
+  CacheDefinition,
+  Duration,
+  LoadContext,
+  Loader,
+  Mode,
+  Override,
+  PlainPolicy,
+  Policy,
+  Protection,
+  RemovalCause,
+  ResolvedPolicy,
+  RowPolicy,
+  Served,
+  WriteBehindOptions,
+  WriteEntry,
+} from './api/policy.js'
 export type { CacheStats, ShadowStats, WriteBehindStats } from './api/stats.js'
 export type * from './api/tiercel.js'
 export type { ClassCodec, Classes, Codec, StandardSchema } from './api/values.js'
