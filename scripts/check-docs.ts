@@ -2,11 +2,20 @@ import { execFile, execFileSync } from 'node:child_process'
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { promisify } from 'node:util'
-import { startRedis } from '@tiercel/testbed'
+import { startPostgres, startRedis } from '@tiercel/testbed'
 
 const OUT = '.snippets'
-const BLOCKS = /<!-- declare\n(.*?)-->|^```ts( run| step)?\n(.*?)^```|^````.*?^````/gms
+const BLOCKS = /<!-- declare\n(.*?)-->|<!-- step\n(.*?)-->|^```ts( run| step)?\n(.*?)^```|^````.*?^````/gms
 const GLOBALS = `declare const tiercel: import('tiercel').Tiercel\ndeclare const db: any\n`
+const DATABASE = `
+  drop schema public cascade;
+  create schema public;
+  create table products (id int primary key, price int not null);
+  create table categories (id int primary key);
+  create table drafts (id int primary key, body text, sequence bigint);
+  create table stock (sku text primary key, units int not null);
+  insert into products values (42, 20), (43, 5);
+  insert into stock values ('kettle', 3)`
 
 interface Snippet {
   readonly file: string
@@ -19,7 +28,8 @@ function snippetsOf(page: string): Snippet[] {
   const snippets: Snippet[] = []
   let declared: string[] = []
   const steps: string[] = []
-  for (const { 1: hidden, 2: mode, 3: code, index } of text.matchAll(BLOCKS)) {
+  for (const { 1: hidden, 2: hiddenStep, 3: mode, 4: code, index } of text.matchAll(BLOCKS)) {
+    if (hiddenStep !== undefined) steps.push(hiddenStep)
     if (hidden !== undefined) declared = [...declared, ...hidden.split('\n')]
     if (code === undefined) continue
     if (mode === ' step') {
@@ -91,11 +101,20 @@ writeFileSync(
 execFileSync('npx', ['tsc', '-p', OUT], { stdio: 'inherit' })
 
 await using redis = await startRedis()
+await using postgres = await startPostgres()
+const env = {
+  ...process.env,
+  REDIS_URL: redis.url,
+  DATABASE_URL: postgres.url,
+  PGHOST: postgres.host,
+  PGPORT: String(postgres.port),
+  PGUSER: 'postgres',
+  PGDATABASE: 'postgres',
+}
 const runnable = snippets.filter(({ runs }) => runs)
 for (const { file, source } of runnable) {
-  await redis.client.flushall()
+  await Promise.all([redis.client.flushall(), postgres.query(DATABASE)])
   writeFileSync(file, source.replaceAll('redis://localhost:6379', redis.url))
-  const env = { ...process.env, REDIS_URL: redis.url }
   await promisify(execFile)('npx', ['tsx', '--tsconfig', join(OUT, 'tsconfig.json'), file], {
     env,
     timeout: 60_000,
