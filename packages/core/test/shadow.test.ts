@@ -264,6 +264,27 @@ test("a read does not wait for another instance's load", async () => {
   await first
 })
 
+test('and what its loader reads is not counted, since that loader would not have run', async () => {
+  const source = table({ 1: 'row' })
+  const rows = await fleet.caches(2, 'rows', { ...SHADOW, loader: () => 'row' })
+  const [first, second] = rows.map((inner) =>
+    inner.tiercel.cache('pages', {
+      ...SHADOW,
+      loader: async (id) => [await inner.get(id), await source.loader(id)],
+    }),
+  )
+  const held = source.hold()
+  const loading = first.get(1)
+  await held.read
+  await second.get(1)
+  held.release()
+  await loading
+  expect([second.stats().shadow, rows[1].stats().shadow]).toMatchObject([
+    { requests: 1, wouldHit: 1 },
+    { requests: 0, wouldHit: 0 },
+  ])
+})
+
 test('nothing is blamed under heavy correct writing, with or without a local tier', async () => {
   const source = table(Object.fromEntries(range(5).map((key) => [key, 0])))
   const [writer, ...readers] = await Promise.all(

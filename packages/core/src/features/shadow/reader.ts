@@ -32,7 +32,7 @@ export class ShadowReader extends Reader {
   }
 }
 
-class ShadowLoad extends Load {
+export class ShadowLoad extends Load {
   override consider(found: Found): ReturnType<Load['consider']> {
     return super.consider(found.status === 'due' ? { ...found, status: 'expired' } : found)
   }

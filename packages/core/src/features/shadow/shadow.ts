@@ -14,7 +14,7 @@ import { ignore } from '../../runtime/reporter.js'
 import { NO_SHADOW } from '../../runtime/stats.js'
 import { untilAborted } from '../../runtime/timers.js'
 import type { Invalidator } from '../../write/invalidator.js'
-import { ShadowReader } from './reader.js'
+import { ShadowLoad, ShadowReader } from './reader.js'
 import { Suspects, Witness } from './suspects.js'
 
 interface Read {
@@ -72,8 +72,7 @@ export class Shadow implements Reads {
     const caller = Caller.current()
     state.checkOpen()
     store.wake()
-    // With the outer cache on, its loader would not have run, so this read would not have been made.
-    this.#follow({ address, call, waiter, mayLoad, caller, isCounted: !isForDirectLoad(caller) })
+    this.#follow({ address, call, waiter, mayLoad, caller, isCounted: !wouldNotRun(caller) })
   }
 
   /** Takes the path of a normal read. */
@@ -176,6 +175,9 @@ function isSame(one: LocalEntry | undefined, other: LocalEntry | undefined): boo
   return other === undefined ? one?.isAbsent !== false : isDeepStrictEqual(one?.take(), other.take())
 }
 
-function isForDirectLoad(caller: Caller | undefined): boolean {
-  return caller?.loader?.loads.every((load) => load instanceof Load && load.purpose === 'direct') === true
+/** Whether this loader runs only because its cache is not on: that would have hit, or waited for another instance. */
+function wouldNotRun(caller: Caller | undefined): boolean {
+  const isSpared = (load: unknown): boolean =>
+    load instanceof ShadowLoad ? load.wasHeld : load instanceof Load && load.purpose === 'direct'
+  return caller?.loader?.loads.every(isSpared) === true
 }
