@@ -46,7 +46,8 @@ describe('a miss, far from Redis', () => {
     expect([(await next).tier, a.stats().localHits, source.loads]).toEqual(['local', 2, 2])
   })
 
-  test('gives no later read a value that Redis refuses', async () => {
+  /** `a` has loaded a row that `b` has replaced meanwhile, and has not heard of that. */
+  async function overtaken() {
     const source = table({ 1: 'old' })
     const { relay, a, b } = await farAndNear({ loader: source.loader })
     const held = source.hold()
@@ -56,6 +57,11 @@ describe('a miss, far from Redis', () => {
     source.set(1, 'new')
     await b.invalidate(1)
     held.release()
+    return { a, read }
+  }
+
+  test('gives no later read a value that Redis refuses', async () => {
+    const { a, read } = await overtaken()
     expect([await read, await a.get(1), a.stats().rejectedFills]).toEqual(['old', 'new', 1])
   })
 
@@ -105,15 +111,7 @@ describe('a miss, far from Redis', () => {
   })
 
   test('gives a later read no refused value while its instance closes', async () => {
-    const source = table({ 1: 'old' })
-    const { relay, a, b } = await farAndNear({ loader: source.loader })
-    const held = source.hold()
-    const read = a.get(1)
-    await held.read
-    relay.subscriber.hold()
-    source.set(1, 'new')
-    await b.invalidate(1)
-    held.release()
+    const { a, read } = await overtaken()
     await read
     const [later] = await Promise.allSettled([a.get(1), a.tiercel.close()])
     expect(later).toMatchObject({ reason: { name: 'ClosedError' } })
