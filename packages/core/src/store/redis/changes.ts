@@ -138,8 +138,8 @@ export class Changes implements Resender<LoggedChange> {
           ? await changeApart(this.redis, this.sync.options.cache, items, settings, isResend)
           : undefined
         const logging = confirmed && logApart(this.redis, this, confirmed)
-        // What has failed is broadcast too: a node that is down must not keep old values in the fleet's memory.
         const isRepeat = items !== all
+        // What has failed is broadcast too: a node that is down must not keep old values in the fleet's memory.
         const broadcast = (acks?: Acknowledgements): Promise<Stamp> =>
           this.#broadcast({ items, settings, errand, isApart, acks, isRepeat }, landed)
         const isAwaited =
